@@ -1,0 +1,1 @@
+"""Verdict, culprit, cause and repair."""

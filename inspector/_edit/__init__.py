@@ -1,0 +1,1 @@
+"""Applying edits, and the Editor."""

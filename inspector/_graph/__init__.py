@@ -1,0 +1,1 @@
+"""Files, graphs, errors, findings and edit records as plain data."""

@@ -1,0 +1,33 @@
+"""The errors that a user can cause, and the wording that they share."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class InspectorError(Exception):
+    """Something that the user can put right. The message names the cause and the next step."""
+
+    __module__ = "inspector"
+
+    def _render_traceback_(self) -> list[str]:
+        """IPython shows this in place of a traceback through our internals."""
+        return [f"InspectorError: {self}"]
+
+
+class Cancelled(InspectorError):
+    """The user stopped the work."""
+
+
+def listing(names: Iterable[object], limit: int = 12) -> str:
+    """'a', 'b' and 40 more."""
+    items = list(names)
+    shown = ", ".join(map(repr, items[:limit])) or "none"
+    return shown if len(items) <= limit else f"{shown} and {len(items) - limit:,} more"
+
+
+def unknown(kind: str, name: object, valid: Iterable[str], *, where: str = "") -> InspectorError:
+    """The error for a name that does not exist, with the nearest and the valid ones."""
+    names = list(valid)
+    close = get_close_matches(str(name), names[:5000], n=3)
+    hint = f" Did you mean {listing(close)}?" if close else ""
+    return InspectorError(f"There is no {kind} {name!r}{' ' + where if where else ''}.{hint} Valid: {listing(names)}.")

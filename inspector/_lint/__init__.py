@@ -1,0 +1,1 @@
+"""Findings about a model, alone or for a target runtime."""

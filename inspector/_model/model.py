@@ -1,0 +1,120 @@
+"""The Model: one unchanging state of an ONNX file."""
+
+from __future__ import annotations
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import onnx
+
+from inspector._graph.document import Document
+from inspector._graph.findings import Finding
+from inspector._graph.plain import plain
+from inspector._graph.types import TensorType, bytes_text, product
+from inspector._graph.writing import whole_proto, write_file
+from inspector._model.tables import node_table, tensor_table
+from inspector._shapes.inference import Shapes, infer
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Model:
+    """An ONNX model that never changes. `oi.load` opens one, and `oi.Editor` makes new ones from it."""
+
+    def __init__(self, document: Document, path: Path | None = None, earlier: Shapes | None = None) -> None:
+        self._document = document
+        self._path = path
+        self._earlier = earlier
+
+    def _derive(self, document: Document) -> Model:
+        """The model after an edit. It reuses the shapes that the edit did not reach."""
+        return Model(document, self._path, self.__dict__.get("_shapes", self._earlier))
+
+    @cached_property
+    def _shapes(self) -> Shapes:
+        shapes = infer(self._document, self._earlier)
+        self._earlier = None
+        return shapes
+
+    def _type(self, tensor: str) -> TensorType:
+        return self._shapes.types.get(tensor) or TensorType()
+
+    @property
+    def path(self) -> Path | None:
+        """The file that the model, or the one that it was edited from, was opened from."""
+        return self._path
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The names of the inputs that a run needs, in order."""
+        return self._document.graph.input_names
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the outputs, in order."""
+        return self._document.graph.output_names
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        """What makes the model invalid. `oi.lint` looks further."""
+        return self._shapes.findings
+
+    def nodes(self, *, op: str | Iterable[str] | None = None) -> pd.DataFrame:
+        """One row per node, indexed by name: op, module, inputs, outputs, attributes."""
+        return node_table(self._document, op)
+
+    def tensors(self) -> pd.DataFrame:
+        """One row per tensor, indexed by name: kind, dtype, shape, strides (in elements), size, bytes, producer."""
+        return tensor_table(self._document, self._shapes)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model. A save that fails leaves what was there before."""
+        target = Path(path).expanduser()
+        write_file(self._document, target)
+        return target
+
+    def to_proto(self) -> onnx.ModelProto:
+        """A new proto with all the weights in it."""
+        return whole_proto(self._document)
+
+    def to_dict(self) -> dict[str, Any]:
+        """A summary in JSON's types."""
+        document = self._document
+        weights = [tensor for graph in document.graphs() for tensor in graph.initializers.values()]
+        sizes = [TensorType(tensor.data_type, tuple(tensor.dims)).nbytes for tensor in weights]
+
+        def described(names: Iterable[str]) -> dict[str, Any]:
+            return {name: {"dtype": self._type(name).dtype, "shape": self._type(name).shape} for name in names}
+
+        summary = {
+            "name": self._path.name if self._path else document.graph.rest.name,
+            "producer": f"{document.header.producer_name} {document.header.producer_version}".strip(),
+            "opsets": {domain or "ai.onnx": version for domain, version in document.opsets.items()},
+            "inputs": described(self.inputs),
+            "outputs": described(self.outputs),
+            "nodes": len(document.nodes),
+            "operators": dict(Counter(node.op for node in document.nodes.values()).most_common()),
+            "parameters": sum(int(product(tensor.dims) or 0) for tensor in weights),
+            "weight_bytes": sum(size for size in sizes if isinstance(size, int)),
+            "findings": self.findings,
+        }
+        return plain(summary)
+
+    def __repr__(self) -> str:
+        facts = self.to_dict()
+        opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
+        weights = f"{facts['parameters']:,} parameters ({bytes_text(facts['weight_bytes'])})"
+        lines = [f"Model {facts['name']!r}: {facts['nodes']:,} nodes, {weights}, opset {opsets}"]
+        lines += [f"  input  {name}: {self._type(name)}" for name in self.inputs]
+        lines += [f"  output {name}: {self._type(name)}" for name in self.outputs]
+        return "\n".join([*lines, *(f"  {finding}" for finding in self.findings[:5])])
+
+    def _repr_html_(self) -> str:
+        from inspector._views.summary import model_html
+
+        return model_html(self)

@@ -1,0 +1,1 @@
+"""The values that tensors take on onnxruntime."""

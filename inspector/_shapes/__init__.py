@@ -1,0 +1,1 @@
+"""Inference of shapes and types over a graph."""
