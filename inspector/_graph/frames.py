@@ -1,9 +1,14 @@
-"""Building the pandas tables of results."""
+"""Building the pandas tables of results, and writing them."""
 
 from __future__ import annotations
 
+import csv
+import os
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
+
+from inspector._graph.atomic import write_atomically
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -23,3 +28,18 @@ def frame(rows: Iterable[Sequence[Any]], columns: Sequence[str]) -> pd.DataFrame
         if kinds and not kinds & {str, tuple, list, dict, type(None)}:
             table[name] = table[name].infer_objects()
     return table.set_index(columns[0])
+
+
+def csv_text(table: pd.DataFrame) -> str:
+    """The table as CSV in which a spreadsheet finds no formula: text that could start one gets a leading '."""
+    safe = table.astype(object).map(_inert).rename(index=_inert, columns=_inert)
+    return safe.to_csv(quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+
+
+def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> Path:
+    return write_atomically(path, csv_text(table))
+
+
+def _inert(value: Any) -> Any:
+    risky = isinstance(value, str) and (value[:1] in ("\t", "\r") or value.lstrip()[:1] in ("=", "+", "-", "@"))
+    return f"'{value}" if risky else value
