@@ -1,0 +1,71 @@
+"""Small ipywidgets in the workbench's style."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeVar
+
+import ipywidgets
+
+from inspector._views.html import card, join, tag
+
+W = TypeVar("W", bound=ipywidgets.DOMWidget)
+
+
+def styled(widget: W, *classes: str) -> W:
+    widget._dom_classes = (*widget._dom_classes, *classes)
+    return widget
+
+
+def button(label: str, action: Callable[[], object], *, primary: bool = False, tooltip: str = "") -> ipywidgets.Button:
+    """A button as wide as its label. Give it a `Panel.guarded` action."""
+    widget = ipywidgets.Button(description=label, tooltip=tooltip or label, button_style="primary" if primary else "")
+    widget.on_click(lambda _: action())
+    return widget
+
+
+def row(*widgets: ipywidgets.Widget) -> ipywidgets.HBox:
+    """Controls side by side, wrapping where they do not fit."""
+    return ipywidgets.HBox(widgets, _dom_classes=("oi-row",))
+
+
+def column(*widgets: ipywidgets.Widget) -> ipywidgets.VBox:
+    return ipywidgets.VBox(widgets, _dom_classes=("oi-column",))
+
+
+def labelled(label: str, widget: W, width: int | None = None) -> W:
+    """The control with a label that is never cut short, and a field of this many pixels."""
+    widget.description = label
+    if width is not None:
+        widget.layout.width = f"calc({width}px + {len(label) * 0.9:.1f}ch + 8px)"
+    return widget
+
+
+def set_visible(widget: ipywidgets.DOMWidget, visible: bool) -> None:
+    widget.layout.display = None if visible else "none"
+
+
+def discard(widget: ipywidgets.Widget) -> None:
+    """Free a widget and all inside it. ipywidgets keeps each one alive until it is closed."""
+    for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
+        if isinstance(part, ipywidgets.Widget):
+            discard(part)
+    widget.close()
+
+
+class Text(ipywidgets.HTML):
+    """Text that wraps, and takes no room while empty. All is escaped but the `Html` of `_views.html`."""
+
+    def __init__(self, *parts: object, muted: bool = False) -> None:
+        super().__init__(_dom_classes=("oi-text", "oi-muted") if muted else ("oi-text",))
+        self.set(*parts)
+
+    def set(self, *parts: object) -> None:
+        self.value = card(*parts) if join(*parts) else ""
+
+
+class StaleNote(Text):
+    """Says that a result is of an earlier model. The results beside it fade if they have the class "oi-result"."""
+
+    def mark(self, stale: bool, text: str = "The model has changed since. Run it again.") -> None:
+        self.set(tag("div", tag("b", "Out of date. "), text, class_="oi-message oi-warning oi-stale") if stale else "")

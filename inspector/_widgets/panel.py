@@ -1,0 +1,194 @@
+"""What all panels have in common: an error area, long work with Cancel, and redrawing only while in sight."""
+
+from __future__ import annotations
+
+import threading
+import time
+import traceback
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import ipywidgets
+import traitlets
+
+from inspector._graph.errors import Cancelled, InspectorError
+from inspector._graph.progress import watching
+from inspector._widgets.session import Session
+
+STATIC = Path(__file__).parent / "static"
+_PROGRESS_INTERVAL = 0.1  # seconds between two messages to the browser
+
+
+@cache
+def asset(name: str) -> str:
+    """A script or a style sheet, as text: given a path, anywidget would watch the file."""
+    return (STATIC / name).read_text(encoding="utf-8")
+
+
+class _Styles(anywidget.AnyWidget):
+    """Puts the style sheet in the page as soon as it exists, displayed or not."""
+
+    _esm = "export default {}"
+    _css = asset("panel.css")
+
+
+class _Status(anywidget.AnyWidget):
+    _esm = asset("status.js")
+
+    task = traitlets.Dict().tag(sync=True)  # label, done, total
+    message = traitlets.Dict().tag(sync=True)  # tone, text, details
+
+
+class Panel(ipywidgets.VBox):
+    """A view of a session. A subclass calls `set_body` with its widgets, then `follow` for what redraws them."""
+
+    _needs_model = True
+
+    def __init__(self, session: Session) -> None:
+        super().__init__()
+        self.session = session
+        if not hasattr(session, "_styles"):
+            session._styles = _Styles()  # type: ignore[attr-defined]
+        self._status = _Status()
+        self._status.on_msg(self._on_status)
+        self._body: tuple[ipywidgets.Widget, ...] = ()
+        self._placeholder: ipywidgets.Widget | None = None
+        self._running: tuple[threading.Thread, threading.Event] | None = None
+        self._covered = False  # behind another tab
+        self._alone = False  # displayed in a cell of its own
+        self._overdue: dict[Callable[[], object], None] = {}
+        self.add_class("oi-panel")
+        self.add_class(f"oi-{type(self).__name__.removesuffix('Panel').lower()}-panel")
+        session.observe(lambda _: self._arrange(), "editor")
+        self._arrange()
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__}>"
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        self._alone = True
+        self._catch_up()
+        return super()._repr_mimebundle_(**kwargs)
+
+    def set_body(self, *widgets: ipywidgets.Widget) -> None:
+        """The panel's own widgets. They are shown under the error area, once a model is open."""
+        self._body = widgets
+        self._arrange()
+
+    def _arrange(self) -> None:
+        if self._needs_model and self.session.model is None:
+            self._placeholder = self._placeholder or ipywidgets.HTML("Open a model first.").add_class("oi-empty")
+            self.children = (self._status, self._placeholder)
+        else:
+            self.children = (self._status, *self._body)
+
+    def follow(self, redraw: Callable[[], object], *traits: str) -> None:
+        """Call `redraw()` now and after each change of these session traits, but only with a model and in sight."""
+
+        def changed(_: object = None) -> None:
+            self._overdue[redraw] = None
+            self._catch_up()
+
+        self.session.observe(changed, list(traits))
+        changed()
+
+    def _cover(self, covered: bool) -> None:
+        self._covered = covered
+        self._catch_up()
+
+    def _catch_up(self) -> None:
+        if (self._covered and not self._alone) or (self._needs_model and self.session.model is None):
+            return
+        with self.session.lock:
+            while self._overdue:
+                redraw = next(iter(self._overdue))
+                del self._overdue[redraw]
+                self._attempt(redraw)
+
+    def guarded(self, callback: Callable[..., object]) -> Callable[..., None]:
+        """The callback, for a user's action: it clears the last message, and an error in it appears in the panel."""
+
+        def call(*args: Any, **kwargs: Any) -> None:
+            self._status.message = {}
+            self._attempt(lambda: callback(*args, **kwargs))
+
+        return call
+
+    def _attempt(self, action: Callable[[], object]) -> None:
+        try:
+            with self.session.lock:
+                action()
+        except Exception as error:
+            self.show_error(error)
+
+    def show_error(self, error: BaseException) -> None:
+        if isinstance(error, InspectorError):
+            self._status.message = {"tone": "info" if isinstance(error, Cancelled) else "bad", "text": str(error)}
+        else:
+            details = "".join(traceback.format_exception(error))
+            self._status.message = {"tone": "bad", "text": f"{type(error).__name__}: {error}", "details": details}
+
+    def say(self, text: str, tone: str = "good") -> None:
+        """Tell how an action went. The tone is "good", "info", "warning" or "bad"."""
+        self._status.message = {"tone": tone, "text": text}
+
+    def run_task(self, label: str, work: Callable[[], Any], done: Callable[[Any], object]) -> None:
+        """Run `work()` in the background, with progress and Cancel, then `done(result)`.
+
+        A panel has one task. A new one cancels the old one and waits for it, so the two never share a module or file.
+        """
+        cancel, last_shown = threading.Event(), 0.0
+
+        def progress(step: str, count: int, total: int | None) -> None:
+            nonlocal last_shown
+            if time.monotonic() - last_shown > _PROGRESS_INTERVAL and not cancel.is_set():
+                last_shown = time.monotonic()
+                self._status.task = {"label": step or label, "done": count, "total": total}
+
+        def run() -> None:
+            result, failure = None, None
+            if earlier:
+                earlier[0].join()
+            try:
+                with watching(progress, cancel):
+                    result = None if cancel.is_set() else work()
+            except BaseException as error:  # the user's own code runs here, and may call sys.exit
+                failure = error
+            with self.session.lock:
+                if self._running is not running:
+                    return
+                if failure is not None:
+                    self.show_error(failure)
+                elif cancel.is_set():
+                    self.say("Cancelled.", "info")
+                else:
+                    self._attempt(lambda: done(result))
+                if self._running is running:  # `done` may have started the next task
+                    self._running, self._status.task = None, {}
+
+        with self.session.lock:
+            if earlier := self._running:
+                earlier[1].set()
+            running = self._running = (threading.Thread(target=run, name=label, daemon=True), cancel)
+            self._status.task = {"label": label}
+            running[0].start()
+
+    def _on_status(self, _widget: object, content: Any, _buffers: object) -> None:
+        if content == "dismiss":
+            self._status.message = {}
+        elif content == "cancel":
+            self._cancel()
+
+    def _cancel(self) -> None:
+        with self.session.lock:
+            if self._running:
+                self._running[1].set()
+                self._status.task = {"label": "Cancelling"}
+
+    def _wait(self) -> None:
+        """Block until the panel's work is over."""
+        while running := self._running:
+            running[0].join()

@@ -1,0 +1,110 @@
+"""The state that the panels of one workbench share."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import traitlets
+
+from inspector._edit.editor import Editor
+from inspector._model.loading import ModelLike, load
+from inspector._model.model import Model
+
+
+class Session(traitlets.HasTraits):
+    """Panels talk to each other only through these traits."""
+
+    editor = traitlets.Any(None)  # None until a model is opened
+    model = traitlets.Any(None)  # the editor's current model
+    selected = traitlets.Unicode(None, allow_none=True)
+    selected_tensor = traitlets.Unicode(None, allow_none=True)
+    inputs = traitlets.Any(None)
+    reference = traitlets.Any(None)
+    runtime = traitlets.Any(None)
+    comparison = traitlets.Any(None)
+    overlays = traitlets.Dict()
+    overlay = traitlets.Unicode(None, allow_none=True)
+
+    def __init__(self, model: ModelLike | Editor | None = None, reference: Any = None, inputs: Any = None) -> None:
+        # Clicks, cells and finished tasks arrive on three different threads.
+        self.lock = threading.RLock()
+        self._lasting: set[str] = set()
+        self._awaited_overlay: str | None = None
+        super().__init__(reference=reference, inputs=inputs)
+        if model is not None:
+            self.open(model)
+
+    def open(self, model: ModelLike | Editor) -> None:
+        """Start over on another model. One that cannot be opened changes nothing."""
+        editor = model if isinstance(model, Editor) else Editor(load(model))
+        editor._observe(lambda *_: self._follow(editor))
+        with self.lock:
+            self._lasting.clear()
+            self._change(editor.model, editor=editor, comparison=None)
+
+    def _follow(self, editor: Editor) -> None:
+        with self.lock:
+            if editor is self.editor and editor.model is not self.model:
+                self._change(editor.model)
+
+    def _change(self, model: Model, **others: Any) -> None:
+        """Observers hear of a new model only once the selection and the overlays fit it."""
+        with self.hold_trait_notifications():
+            for name, value in others.items():
+                setattr(self, name, value)
+            self.model = model
+            if self.selected not in model._document.nodes:
+                self.selected = None
+            if self.selected_tensor not in model._shapes.types:
+                self.selected_tensor = None
+            if self.overlay is not None and self.overlay not in self._lasting:
+                self._awaited_overlay, self.overlay = self.overlay, None
+            self.overlays = {title: values for title, values in self.overlays.items() if title in self._lasting}
+
+    @traitlets.validate("selected")
+    def _known_node(self, proposal: Any) -> str | None:
+        if proposal.value is not None and self.model is not None:
+            self.model._document.node(proposal.value)
+        return proposal.value
+
+    @traitlets.observe("selected")
+    def _select_its_output(self, change: Any) -> None:
+        if change.new is not None and self.model is not None:
+            outputs = [name for name in self.model._document.node(change.new).outputs if name]
+            if self.selected_tensor not in outputs:
+                self.selected_tensor = next(iter(outputs), None)
+
+    def select_tensor(self, name: str) -> None:
+        """Select a tensor, and the node that makes it or, for a weight or an input, first reads it."""
+        nodes = self.model._document.nodes.values()
+        node = next((n for n in nodes if name in n.outputs), None)
+        if node is None and self.selected is not None and name in self.model._document.node(self.selected).inputs:
+            node = self.model._document.node(self.selected)
+        node = node or next((n for n in nodes if name in n.inputs), None)
+        with self.lock:
+            if node is not None and name in node.outputs:
+                self.selected_tensor = name
+            self.selected = node and node.name
+            self.selected_tensor = name
+
+    def offer_overlay(self, title: str, values: Any, *, lasting: bool = False) -> None:
+        """List a measure among the graph's colourings. The next edit withdraws it, unless it is `lasting`."""
+        with self.lock, self.hold_trait_notifications():
+            if lasting:
+                self._lasting.add(title)
+            self.overlays = {**self.overlays, title: values}
+            if self.overlay is None and title == self._awaited_overlay:
+                self.overlay, self._awaited_overlay = title, None
+
+    def show_overlay(self, title: str, values: Any, *, lasting: bool = False) -> None:
+        """Offer a measure, and colour the graph by it now."""
+        with self.lock, self.hold_trait_notifications():
+            self.offer_overlay(title, values, lasting=lasting)
+            self.overlay, self._awaited_overlay = title, None
+
+    def drop_overlay(self, title: str) -> None:
+        with self.lock, self.hold_trait_notifications():
+            if self.overlay == title:
+                self.overlay = None
+            self.overlays = {key: values for key, values in self.overlays.items() if key != title}

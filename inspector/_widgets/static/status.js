@@ -1,0 +1,48 @@
+// A panel's progress bar and its latest message.
+function element(name, className, text = "") {
+  return Object.assign(document.createElement(name), { className, textContent: text });
+}
+
+function render({ model, el }) {
+  el.classList.add("oi-status");
+  const task = element("div", "oi-task");
+  const label = element("span", "oi-task-label");
+  const bar = element("progress", "");
+  const cancel = element("button", "oi-small", "Cancel");
+  const message = element("div", "");
+  cancel.onclick = () => model.send("cancel");
+  task.append(bar, label, cancel);
+  el.append(task, message);
+
+  function showTask() {
+    const { label: text, done, total } = model.get("task");
+    task.hidden = !text;
+    label.textContent = total ? `${text} (${done.toLocaleString()} of ${total.toLocaleString()})` : `${text ?? ""}…`;
+    if (total) bar.value = done / total;
+    else bar.removeAttribute("value");
+  }
+
+  function showMessage() {
+    const { tone, text, details } = model.get("message");
+    message.hidden = !text;
+    message.className = text ? `oi-message oi-${tone}` : "";
+    message.role = tone === "bad" ? "alert" : "status";
+    const body = element("div", "oi-message-text", text);
+    if (details) {
+      const more = element("details", "");
+      more.append(element("summary", "", "Traceback"), element("pre", "", details));
+      body.append(more);
+    }
+    const dismiss = element("button", "oi-dismiss", "×");
+    dismiss.ariaLabel = "Dismiss";
+    dismiss.onclick = () => model.send("dismiss");
+    message.replaceChildren(body, dismiss);
+  }
+
+  model.on("change:task", showTask);
+  model.on("change:message", showMessage);
+  showTask();
+  showMessage();
+}
+
+export default { render };

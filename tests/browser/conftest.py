@@ -1,0 +1,36 @@
+"""All browser tests share one JupyterLab, one Chromium and one kernel."""
+
+import os
+
+import pytest
+
+from tests.browser.lab import Lab, find_chromium
+
+
+@pytest.hookimpl(tryfirst=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "running_lab" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.browser)
+            item.add_marker(pytest.mark.xdist_group("browser"))
+
+
+@pytest.fixture(scope="session")
+def running_lab():
+    if find_chromium() is None:
+        reason = "Chromium was not found: put it on PATH, or set ONNX_INSPECTOR_CHROMIUM to it"
+        if os.environ.get("ONNX_INSPECTOR_REQUIRE_BROWSER") == "1":
+            pytest.fail(reason, pytrace=False)
+        pytest.skip(reason)
+    with Lab() as lab:
+        yield lab
+
+
+@pytest.fixture
+def lab(running_lab):
+    """The shared JupyterLab. A test fails if the page asks another host for anything, or a script throws."""
+    running_lab.outside_requests.clear()
+    running_lab.page_errors.clear()
+    yield running_lab
+    assert running_lab.outside_requests == []
+    assert running_lab.page_errors == []
