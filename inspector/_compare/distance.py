@@ -1,0 +1,108 @@
+"""How far one tensor is from another."""
+
+import math
+from collections.abc import Iterator
+from functools import lru_cache
+
+import numpy as np
+
+from inspector._graph.types import is_float
+
+SAMPLE_SIZE = 128
+_CHUNK = 1 << 16  # small enough to stay in the processor's cache
+_MASKED = -9e3  # attention masks use -1e4, -1e9, the lowest float or -inf, all to the same effect
+
+
+def is_numeric(value: object) -> bool:
+    return isinstance(value, np.ndarray) and value.dtype.kind in "biufV"  # V: bfloat16, float8 and int4
+
+
+@lru_cache(maxsize=4096)
+def sample_positions(size: int) -> np.ndarray:
+    if size <= SAMPLE_SIZE:
+        return np.arange(size)
+    return np.sort(np.random.default_rng(size).integers(0, size, SAMPLE_SIZE))
+
+
+def sample(array: np.ndarray) -> np.ndarray:
+    """The same few row-major positions of every tensor of this size."""
+    with np.errstate(invalid="ignore"):
+        return array.flat[sample_positions(array.size)].astype(np.float64)
+
+
+def sample_errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """The relative error of one sample against each row of samples."""
+    with np.errstate(all="ignore"):
+        alike = (np.isnan(actual) & np.isnan(expected)) | (np.isinf(actual) & (actual == expected))
+        if is_masked(actual):
+            alike |= (actual < _MASKED) & (expected < _MASKED)
+        difference, size = np.where(alike, 0, actual - expected), np.where(alike, 0, expected)
+        wrong = np.einsum("ij,ij->i", difference, difference)
+        errors = np.sqrt(wrong / np.einsum("ij,ij->i", size, size))
+    return np.where(wrong == 0, 0, np.where(np.isnan(errors), np.inf, errors))
+
+
+def is_masked(values: np.ndarray) -> bool:
+    """Whether a sample holds mask values, whose size would hide any error in the rest."""
+    return bool((values < _MASKED).any() and not (values > -_MASKED / 8).any() and (np.abs(values) < 100).any())
+
+
+def chunks(actual: np.ndarray, expected: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Both in row-major order, piece by piece, as floats."""
+    narrow = all(is_float(array.dtype) and array.itemsize <= 4 for array in (actual, expected))
+    dtype = np.float32 if narrow else np.float64
+    left, right = actual.reshape(-1), expected.reshape(-1)
+    for start in range(0, left.size, _CHUNK):
+        yield (
+            left[start : start + _CHUNK].astype(dtype, copy=False),
+            right[start : start + _CHUNK].astype(dtype, copy=False),
+        )
+
+
+def relative_error(actual: np.ndarray, expected: np.ndarray, *, masked: bool = False) -> float:
+    """The L2 norm of the difference over that of `expected`. Equal infinities, and NaN in both, are left out."""
+    wrong = size = 0.0
+    with np.errstate(all="ignore"):
+        for left, right in chunks(actual, expected):
+            difference = left - right
+            sums = float(difference @ difference), float(right @ right)
+            if masked or not (math.isfinite(sum(sums)) and sums[1] > 1e-20):
+                alike = (np.isnan(left) & np.isnan(right)) | (np.isinf(left) & (left == right))
+                if masked:
+                    alike |= (left < _MASKED) & (right < _MASKED)
+                kept = right[~alike].astype(np.float64)
+                difference = left[~alike] - kept
+                sums = float(difference @ difference), float(kept @ kept)
+            wrong, size = wrong + sums[0], size + sums[1]
+    if wrong == 0:
+        return 0.0
+    return math.sqrt(wrong / size) if size and math.isfinite(wrong + size) else math.inf
+
+
+def max_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    worst = 0.0
+    for left, right in chunks(actual, expected):
+        worst = max(worst, float(absolute_errors(left, right).max()))
+    return worst
+
+
+def absolute_errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """0 for equal infinities and for NaN in both; Inf for NaN in one."""
+    with np.errstate(all="ignore"):
+        errors = np.abs(actual - expected)
+    odd = np.isnan(errors)
+    if not odd.any():
+        return errors
+    alike = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
+    return np.where(odd, np.where(alike, 0, np.inf), errors)
+
+
+def nonfinite_counts(value: object) -> tuple[int, int]:
+    """How many NaN, and how many infinities."""
+    if not (isinstance(value, np.ndarray) and is_float(value.dtype)):
+        return 0, 0
+    nans = infinities = 0
+    for chunk, _ in chunks(value, value):
+        if not np.isfinite(chunk).all():
+            nans, infinities = nans + int(np.isnan(chunk).sum()), infinities + int(np.isinf(chunk).sum())
+    return nans, infinities

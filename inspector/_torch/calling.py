@@ -1,0 +1,93 @@
+"""Running a PyTorch module or function once, and handing out what it computed."""
+
+import copy
+from collections import ChainMap
+from collections.abc import Callable, Mapping, MutableMapping
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import torch
+
+from inspector._graph.errors import InspectorError
+from inspector._graph.nesting import leaves, mapped
+from inspector._graph.steps import Run
+from inspector._torch.arrays import from_numpy, to_numpy
+from inspector._torch.recorder import Recorder, Widening
+from inspector._torch.state import undisturbed
+
+Arguments = Mapping[str, Any]  # by position ("0", "1") and then by keyword
+
+
+def unwrapped(reference: Any) -> Callable[..., Any]:
+    """The plain module behind an exported or a compiled one."""
+    if isinstance(reference, torch.export.ExportedProgram):
+        return reference.module()
+    return getattr(reference, "_orig_mod", reference)
+
+
+def run_module(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    store: MutableMapping[str, np.ndarray] | None,
+    *,
+    evaluating: bool = False,
+    wide: bool = False,
+) -> Run:
+    """Call it on copies of the arguments. `evaluating` runs it as after eval(), and `wide` in float64."""
+    if wide and isinstance(function, torch.nn.Module):
+        function = copy.deepcopy(function).double()
+    weights = list(function.parameters()) if isinstance(function, torch.nn.Module) else []
+    floats = {weight.dtype for weight in weights if weight.is_floating_point()}
+    device = weights[0].device if weights else None
+    if device is not None and device.type == "meta":
+        raise InspectorError("The module is on the meta device, so it has no values. Load its weights first.")
+    try:
+        return _run(function, arguments, store, device, torch.float64 if wide else None, evaluating, wide)
+    except RuntimeError:
+        given = {str(getattr(leaf, "dtype", "")).removeprefix("torch.") for _, leaf in leaves(arguments)}
+        wanted = {str(dtype).removeprefix("torch.") for dtype in floats}
+        if wide or len(floats) != 1 or not {name for name in given if "float" in name} - wanted:
+            raise
+    # A module in half precision, or float64 from numpy.
+    return _run(function, arguments, store, device, floats.pop(), evaluating, wide)
+
+
+def _run(
+    function: Callable[..., Any],
+    arguments: Arguments,
+    store: MutableMapping[str, np.ndarray] | None,
+    device: torch.device | None,
+    floats: torch.dtype | None,
+    evaluating: bool,
+    wide: bool,
+) -> Run:
+    with undisturbed(function) as modules:
+        recorder = Recorder(modules, store)
+
+        def private(path: str, leaf: Any) -> Any:
+            if not isinstance(leaf, torch.Tensor | np.ndarray):
+                return leaf
+            tensor = from_numpy(leaf) if isinstance(leaf, np.ndarray) else leaf.detach().clone()
+            tensor = tensor.to(device=device, dtype=floats if tensor.is_floating_point() else None)
+            recorder.note_input(path, tensor)
+            return tensor
+
+        given = mapped(arguments, private)
+        positional = [given.pop(key) for key in list(given) if key.isdigit()]
+        modules.evaluating = evaluating
+        with Widening() if wide else nullcontext(), recorder:
+            result = function(*positional, **given)
+        outputs = {path: _array(leaf) for path, leaf in leaves(result) if _is_value(leaf)}
+    buffers: Any = ChainMap(store if store is not None else {}, recorder.weights)  # type: ignore[arg-type]
+    return Run(outputs, (*recorder.steps,), buffers, (*recorder.training,), (*recorder.random,), (*recorder.escapes,))
+
+
+def _is_value(leaf: Any) -> bool:
+    return isinstance(leaf, torch.Tensor | np.ndarray | np.generic | int | float)
+
+
+def _array(leaf: Any) -> np.ndarray:
+    if not isinstance(leaf, torch.Tensor):
+        return np.array(leaf)
+    return to_numpy(torch.view_as_real(leaf.resolve_conj()) if leaf.is_complex() else leaf)  # as exporters do

@@ -1,0 +1,23 @@
+"""Importing PyTorch, which is optional."""
+
+import sys
+from typing import Any
+
+from inspector._graph.errors import InspectorError
+
+
+def require_torch() -> Any:
+    try:
+        import torch
+    except ImportError as error:
+        raise InspectorError(
+            "This needs PyTorch, which is not installed. Install onnx-inspector with its 'torch' extra: "
+            'pip install ".[torch]" in a clone.'
+        ) from error
+    return torch
+
+
+def is_tensor(value: object) -> bool:
+    """Whether this is a PyTorch tensor, without importing PyTorch to find out."""
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.Tensor)

@@ -1,0 +1,183 @@
+"""Noting every tensor that PyTorch computes."""
+
+import os
+import sys
+from collections.abc import Callable, MutableMapping
+from dataclasses import dataclass, field
+from functools import cache
+from types import FrameType
+from typing import Any
+
+import numpy as np
+import torch
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+from inspector._graph.progress import check_cancelled
+from inspector._graph.steps import Ref, Step
+from inspector._torch.arrays import Weights, dtype_name, is_plain, storage_bytes
+from inspector._torch.state import Modules
+
+_TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
+_OWN_FOLDER = os.path.dirname(__file__) + os.sep
+_DROPOUTS = {"bernoulli", "native_dropout", "rrelu_with_noise"}
+_ESCAPES = {"_local_scalar_dense", "is_nonzero", "equal"}
+_USES_ONLY_SHAPE = ("_like", "new_zeros", "new_ones", "new_full", "new_empty")
+
+
+@dataclass
+class _Memory:
+    """One storage between two writes. Views of it share one copy."""
+
+    buffer: str | None
+    varies: bool
+    foreign: bool = False  # it was there before the run
+    writer: int | None = None
+    views: dict[tuple[Any, ...], int] = field(default_factory=dict)
+
+
+class Mode(TorchDispatchMode):
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False  # the default imports the compiler on first use, which takes seconds
+
+
+class Recorder(Mode):
+    """With no store, it notes the calls but keeps no values."""
+
+    def __init__(self, modules: Modules, store: MutableMapping[str, np.ndarray] | None) -> None:
+        super().__init__()
+        self.steps: list[Step] = []
+        self.weights = Weights()
+        self.training: dict[str, None] = {}
+        self.random: dict[str, None] = {}
+        self.escapes: dict[str, None] = {}
+        self._modules, self._store = modules, store
+        self._memories: dict[Any, _Memory] = {}
+
+    def note_input(self, name: str, tensor: torch.Tensor) -> None:
+        self._add(tensor, self._copy(tensor, varies=True), "input", {}, name=name)
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        check_cancelled()
+        op, names, defaults, written = _described(func)
+        given = {**dict(zip(names, args)), **(kwargs or {})}
+        arguments = {name: self._plain(value) for name, value in {**defaults, **given}.items()}
+        read = [self._memory(t) for t in tree_leaves(given) if isinstance(t, torch.Tensor)]
+        varies = any(memory.varies for memory in read) and not op.endswith(_USES_ONLY_SHAPE)
+        targets = [t for name in written for t in tree_leaves(given.get(name)) if isinstance(t, torch.Tensor)]
+        for tensor in targets:
+            if self._memory(tensor).foreign:
+                self._modules.protect(tensor)
+        result = func(*args, **(kwargs or {}))
+        source = _source_line()
+        self._note_surprises(func, op, given, varies, source)
+        for tensor in targets:
+            foreign = self._memory(tensor).foreign
+            memory = self._copy(tensor, varies)
+            memory.foreign, memory.writer = foreign, len(self.steps)
+        for tensor in tree_leaves(result):
+            if isinstance(tensor, torch.Tensor):
+                memory = self._memories.get(_identity(tensor)) or self._copy(tensor, varies)
+                self._add(tensor, memory, op, arguments, module=self._modules.current, source=source)
+        return result
+
+    def _note_surprises(self, func: Any, op: str, given: dict[str, Any], varies: bool, source: str | None) -> None:
+        """Note what makes one run unlike the next, or unlike an export."""
+        module = self._modules.stack[-1] if self._modules.stack else None
+        place = self._modules.current or source or "the module"
+        if op in _ESCAPES and varies:
+            self.escapes[source or place] = None
+        elif "batch_norm" in op and given.get("training") and given.get("running_mean") is not None:
+            self.training[place] = None
+        elif torch.Tag.nondeterministic_seeded in func.tags and given.get("train", True):
+            dropping = op in _DROPOUTS and (module is None or module.training or "Dropout" not in type(module).__name__)
+            (self.training if dropping else self.random)[place] = None
+
+    def _plain(self, value: Any) -> Any:
+        if isinstance(value, torch.Tensor):
+            return Ref(self._step_of(value))
+        if isinstance(value, list | tuple):
+            return tuple(map(self._plain, value))
+        return value if value is None or isinstance(value, int | float | str) else str(value).removeprefix("torch.")
+
+    def _memory(self, tensor: torch.Tensor) -> _Memory:
+        identity = _identity(tensor)
+        if identity not in self._memories:
+            key = f"weight{len(self.weights)}" if is_plain(tensor) else None
+            if key:
+                self.weights.tensors[key] = tensor
+            self._memories[identity] = _Memory(key, varies=False, foreign=True)
+        return self._memories[identity]
+
+    def _copy(self, tensor: torch.Tensor, varies: bool) -> _Memory:
+        key = None
+        if self._store is not None and is_plain(tensor):
+            key = f"value{len(self._store)}"
+            self._store[key] = storage_bytes(tensor).copy()
+        memory = self._memories[_identity(tensor)] = _Memory(key, varies)
+        return memory
+
+    def _step_of(self, tensor: torch.Tensor) -> int:
+        memory = self._memory(tensor)
+        if (index := memory.views.get(_view(tensor))) is not None:
+            return index
+        if memory.writer is None or memory.writer >= len(self.steps):
+            return self._add(tensor, memory, "weight", {}, name=self._modules.tensor_names.get(id(tensor), ""))
+        writer = self.steps[memory.writer]
+        arguments = {"by": Ref(writer.index)}
+        return self._add(tensor, memory, "written", arguments, module=writer.module, source=writer.source)
+
+    def _add(self, tensor: torch.Tensor, memory: _Memory, op: str, arguments: dict[str, Any], **labels: Any) -> int:
+        index = memory.views[view := _view(tensor)] = len(self.steps)
+        shape, strides, offset, dtype = view
+        self.steps.append(
+            Step(index, op, arguments, shape, strides, dtype, memory.buffer, offset, memory.varies, **labels)
+        )
+        return index
+
+
+class Widening(Mode):
+    """Computes in float64 whatever the code asks for in a narrower float."""
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        check_cancelled()
+        return func(*tree_map(_widened, args), **tree_map(_widened, kwargs or {}))
+
+
+def _widened(value: Any) -> Any:
+    if isinstance(value, torch.Tensor) and value.is_floating_point():
+        return value.double()
+    return torch.float64 if isinstance(value, torch.dtype) and value.is_floating_point else value
+
+
+def _identity(tensor: torch.Tensor) -> Any:
+    # The weak reference also keeps a freed storage's identity from going to a new one.
+    return StorageWeakRef(tensor.untyped_storage()) if is_plain(tensor) else id(tensor)
+
+
+def _view(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...], int, str]:
+    if not is_plain(tensor):
+        return (), (), 0, dtype_name(tensor)
+    return tuple(tensor.shape), tensor.stride(), tensor.storage_offset(), dtype_name(tensor)
+
+
+@cache
+def _described(func: Callable[..., Any]) -> tuple[str, list[str], dict[str, Any], list[str]]:
+    """The operator's name without the in-place mark, its arguments, their defaults, and those it writes."""
+    schema = func._schema  # type: ignore[attr-defined]
+    defaults = {a.name: a.default_value if a.has_default_value() else None for a in schema.arguments}
+    written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
+    name = schema.name.partition("::")[2]
+    return name.strip("_") if name.startswith("__") else name.removesuffix("_"), list(defaults), defaults, written
+
+
+def _source_line() -> str | None:
+    """The innermost line outside PyTorch, short of our own call of the module."""
+    frame: FrameType | None = sys._getframe(2)
+    while frame and not (file := frame.f_code.co_filename).startswith(_OWN_FOLDER):
+        if not file.startswith(_TORCH_FOLDER):
+            return f"{os.path.basename(file)}:{frame.f_lineno}"
+        frame = frame.f_back
+    return None
