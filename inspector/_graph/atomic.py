@@ -60,6 +60,8 @@ def check_target(target: Path) -> None:
     if os.path.exists(target) and not os.path.isfile(target):
         kind = "a folder" if os.path.isdir(target) else "not a regular file"
         raise InspectorError(f"Cannot write {target}: it is {kind}. Give the name of a file.")
+    if os.path.isfile(target) and not os.path.islink(target) and not os.access(target, os.W_OK):
+        raise InspectorError(f"Cannot write {target}: it is read-only. Choose another name.")
 
 
 def cannot_write(target: Path, error: OSError) -> InspectorError:

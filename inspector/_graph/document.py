@@ -1,5 +1,7 @@
 """A whole ONNX file as immutable data, with its large tensors left where they are."""
 
+import sys
+from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,9 +10,11 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 from onnx.numpy_helper import from_array, to_array
 
-from inspector._graph.errors import unknown
+from inspector._graph.errors import InspectorError, unknown
 from inspector._graph.graph import Graph, Node, copied
+from inspector._graph.limits import check_tensor
 from inspector._graph.sources import INLINE_BYTES, MemorySource, Source, point_at, reference_of
+from inspector._graph.types import TensorType, element_bits, numpy_dtype
 
 _CONSTANT_DTYPES = {"value_float": np.float32, "value_int": np.int64, "value_string": object}
 
@@ -36,6 +40,7 @@ class Document:
     functions: tuple[Function, ...]
     header: ModelProto  # all but graph and functions
     sources: Mapping[str, Source]  # by key
+    escaped: bool = False  # some names were not UTF-8: see strings.py
 
     @classmethod
     def of(cls, proto: ModelProto, sources: Iterable[Source] = ()) -> "Document":
@@ -87,6 +92,19 @@ class Document:
 
     def array(self, tensor: TensorProto | SparseTensorProto) -> np.ndarray:
         """The tensor's values. This is what reads weights."""
+        head = tensor.values if isinstance(tensor, SparseTensorProto) else tensor
+        kind = TensorType(head.data_type, tuple(tensor.dims))
+        check_tensor(head.name, kind)
+        try:
+            return self._array(tensor)
+        except MemoryError:
+            raise InspectorError(f"There is not enough memory to read weight {head.name!r}, {kind}.") from None
+        except (ValueError, TypeError, KeyError, IndexError, OverflowError) as error:
+            raise InspectorError(
+                f"Weight {head.name!r}, {kind}, is damaged ({error}). Export the model again, or replace the weight."
+            ) from error
+
+    def _array(self, tensor: TensorProto | SparseTensorProto) -> np.ndarray:
         if isinstance(tensor, SparseTensorProto):
             values, indices = self.array(tensor.values), self.array(tensor.indices)
             dense = np.zeros(tuple(tensor.dims), values.dtype)
@@ -95,6 +113,9 @@ class Document:
         if reference := reference_of(tensor):
             key, offset, length = reference
             data = self.sources[key].read(offset, length)
+            dtype = numpy_dtype(tensor.data_type)
+            if dtype is not None and element_bits(tensor.data_type) == 8 * dtype.itemsize and sys.byteorder == "little":
+                return np.frombuffer(data, dtype).reshape(tuple(tensor.dims))  # no copy, and no 2 GB limit
             tensor = TensorProto(dims=tensor.dims, data_type=tensor.data_type, raw_data=data)
         return to_array(tensor)
 
@@ -155,23 +176,27 @@ class _Builder:
         return tuple(self._node(proto, name) for proto, name in [(proto, self._name(proto)) for proto in protos])
 
     def _node(self, proto: NodeProto, name: str) -> Node:
-        bodies = {a.name: self.graph(a.g) for a in proto.attribute if a.HasField("g")}
-        if bodies:
-            proto = copied(proto)
-            for attribute in proto.attribute:
+        nested = [a for a in proto.attribute if a.HasField("g")]
+        if not nested:
+            return Node.of(proto, name)
+        counts = Counter(a.name for a in proto.attribute)  # a repeated name is invalid, but saving must not lose it
+        bodies = {a.name: self.graph(a.g) for a in nested if counts[a.name] == 1}
+        proto = copied(proto)
+        for attribute in proto.attribute:
+            if attribute.name in bodies:
                 attribute.ClearField("g")
+        proto = copied(proto)
         return Node.of(proto, name, bodies)
 
     def graph(self, proto: GraphProto) -> Graph:
         rest = copied(proto, "node", "input", "output", "initializer", "value_info")
-        initializers: dict[str, TensorProto] = {}
-        for tensor in proto.initializer:
-            if tensor.name in initializers:  # invalid, but saving must not lose it
-                rest.initializer.append(initializers[tensor.name])
-            initializers[tensor.name] = tensor
-        return Graph(
-            self._nodes(proto.node), (*proto.input,), (*proto.output,), initializers, (*proto.value_info,), rest
-        )
+        tensors = list(proto.initializer)
+        last = {tensor.name: index for index, tensor in enumerate(tensors)}
+        initializers = {tensor.name: tensor for index, tensor in enumerate(tensors) if last[tensor.name] == index}
+        shadowed = tuple(index for index, tensor in enumerate(tensors) if last[tensor.name] != index)
+        rest.initializer.extend(tensors[index] for index in shadowed)  # invalid, but saving must not lose them
+        nodes = self._nodes(proto.node)
+        return Graph(nodes, (*proto.input,), (*proto.output,), initializers, (*proto.value_info,), rest, shadowed)
 
     def function(self, proto: FunctionProto) -> Function:
         inputs, outputs = (tuple(ValueInfoProto(name=name) for name in names) for names in (proto.input, proto.output))

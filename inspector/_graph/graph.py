@@ -115,6 +115,7 @@ class Graph:
     initializers: Mapping[str, TensorProto] = field(default_factory=dict)
     value_info: tuple[ValueInfoProto, ...] = ()  # as declared, so perhaps stale
     rest: GraphProto = field(default_factory=GraphProto)  # name, sparse initializers, unknown fields
+    shadowed_at: tuple[int, ...] = ()  # where `rest.initializer`, whose names come again later, stood in the file
 
     @cached_property
     def weight_names(self) -> frozenset[str]:
@@ -219,6 +220,10 @@ class Graph:
         proto.node.extend(node.to_proto(addressed=addressed) for node in self.nodes)
         proto.input.extend(self.inputs)
         proto.output.extend(self.outputs)
-        proto.initializer.extend(self.initializers.values())
+        tensors = list(self.initializers.values())
+        for number, tensor in enumerate(self.rest.initializer):
+            tensors.insert(self.shadowed_at[number] if number < len(self.shadowed_at) else 0, tensor)
+        del proto.initializer[:]
+        proto.initializer.extend(tensors)
         proto.value_info.extend(self.value_info)
         return proto

@@ -4,6 +4,7 @@ import os
 import shutil
 import tempfile
 import threading
+import time
 import uuid
 import weakref
 from abc import ABC, abstractmethod
@@ -20,6 +21,7 @@ from inspector._graph.progress import check_cancelled
 
 INLINE_BYTES = 4096  # smaller tensors stay in the graph: onnxruntime needs Reshape's and Slice's at load time
 _CHUNK_BYTES = 8 << 20
+_CLOCK_TICK = 0.016  # seconds between two values of the clock that stamps files, at most
 
 
 @dataclass(frozen=True)
@@ -112,6 +114,8 @@ class FileSource(Source):
         super().__init__(status.st_size)
         self._stamp = _stamp(status)
         self._pinned: IO[bytes] | None = None
+        if 0 <= (age := time.time() - status.st_mtime) < _CLOCK_TICK:
+            time.sleep(_CLOCK_TICK - age)  # or the file could be written again and keep its time
         with _lock:
             _file_sources.add(self)
 

@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
+from inspector._graph.atomic import user_path
 from inspector._graph.document import Document
 from inspector._graph.findings import Finding
 from inspector._graph.plain import plain
+from inspector._graph.storage import storage_findings
 from inspector._graph.types import TensorType, bytes_text, product
 from inspector._graph.writing import whole_proto, write_file
 from inspector._model.tables import node_table, tensor_table
@@ -62,7 +64,11 @@ class Model:
     @property
     def findings(self) -> tuple[Finding, ...]:
         """What makes the model invalid. `oi.lint` looks further."""
-        return self._shapes.findings
+        return (*self._storage_findings, *self._shapes.findings)
+
+    @cached_property
+    def _storage_findings(self) -> tuple[Finding, ...]:
+        return storage_findings(self._document)
 
     def nodes(self, *, op: str | Iterable[str] | None = None) -> pd.DataFrame:
         """One row per node, indexed by name: op, module, inputs, outputs, attributes."""
@@ -72,10 +78,13 @@ class Model:
         """One row per tensor, indexed by name: kind, dtype, shape, strides (in elements), size, bytes, producer."""
         return tensor_table(self._document, self._shapes)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the model. A save that fails leaves what was there before."""
-        target = Path(path).expanduser()
-        write_file(self._document, target)
+    def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Path:
+        """Write the model, and return the full path. A save that fails leaves what was there before.
+
+        Weights stay inside or outside the file as they were, and go outside past 2 GB. `external_data` decides instead.
+        """
+        target = user_path(path)
+        write_file(self._document, target, external_data)
         return target
 
     def to_proto(self) -> onnx.ModelProto:
