@@ -1,0 +1,64 @@
+"""`oi.draw`: the graph as a picture that needs no kernel."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+from inspector._graph.atomic import user_path, write_atomically
+from inspector._graph.errors import InspectorError
+from inspector._model.loading import ModelLike, load
+from inspector._model.model import Model
+from inspector._views.overlay import as_overlay
+from inspector._views.picture.diagram import FIRST_BOXES, Diagram
+from inspector._views.snapshot import image_bundle
+
+
+class Drawing:
+    """A picture of a model. It displays in a notebook, and saves as SVG or PNG."""
+
+    def __init__(self, model: Model, svg: str) -> None:
+        self.model = model
+        self.svg = svg
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the picture, in the format that the name ends in: .svg or .png."""
+        target = user_path(path)
+        if target.suffix.lower() == ".svg":
+            return write_atomically(target, self.svg)
+        if target.suffix.lower() == ".png":
+            from inspector._views.picture.raster import png
+
+            return write_atomically(target, png(self.svg))
+        raise InspectorError(f"Cannot tell a picture's format from {target.name!r}. End the name in .svg or .png.")
+
+    def __repr__(self) -> str:
+        return f"<Drawing of {len(self.model._document.nodes):,} nodes>"
+
+    def _repr_mimebundle_(self, **_: Any) -> dict[str, str]:
+        return image_bundle(self.svg)
+
+
+def draw(
+    model: ModelLike,
+    *,
+    overlay: Any = None,
+    selected: str | None = None,
+    boxes: int = FIRST_BOXES,
+    shape_arithmetic: bool = True,
+) -> Drawing:
+    """Draw the graph, grouped by module.
+
+    `overlay` colours it by a Series or dict by node name, or by a result. `selected` marks a node, and opens the groups
+    around it. Groups open until about `boxes` boxes show.
+    """
+    if isinstance(boxes, bool) or not isinstance(boxes, int) or boxes < 1:
+        raise InspectorError(f"boxes must be a whole number of at least 1, not {boxes!r}.")
+    diagram = Diagram(load(model), boxes=boxes, shape_arithmetic=shape_arithmetic)
+    document = diagram.model._document
+    if overlay is not None:
+        diagram.overlay = as_overlay(overlay)
+        diagram.overlay.check(document.nodes)
+    marked = None if selected is None else diagram.reveal(document.node(selected).name)
+    return Drawing(diagram.model, diagram.picture(marked=marked))

@@ -1,0 +1,186 @@
+"""A measure or a category per node, and the colours that show it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from numbers import Real
+from typing import Any, Literal
+
+from inspector._graph.errors import InspectorError, listing
+from inspector._graph.findings import SEVERITIES, Finding
+from inspector._graph.types import bytes_text
+
+Value = float | str
+
+# Lightness falls steadily along the ramp, so that its order survives any kind of colour blindness.
+RAMP = ("#fff7d6", "#fdd27a", "#f59238", "#cf4a1f", "#7f1616")
+NOT_FINITE = "#5b21b6"
+_CATEGORY_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#444444")
+_OTHER = "#8a8a8a"
+# Words that results use, the worst first. They keep their colours in every picture.
+_MEANINGS = {
+    "culprit": "#7f1616",
+    "origin": "#7f1616",
+    "nan": NOT_FINITE,
+    "nonfinite": NOT_FINITE,
+    "inf": "#cc79a7",
+    "error": "#d55e00",
+    "mismatch": "#d55e00",
+    "warning": "#f0c33c",
+    "added": "#009e73",
+    "changed": "#e69f00",
+    "rewired": "#56b4e9",
+    "info": "#56b4e9",
+    "unpaired": "#b8b8b8",
+    "match": "#bfe3d6",
+    "finite": "#bfe3d6",
+}
+# Relative errors have a fixed scale, or a healthy model's rounding noise would look alarming.
+_ERROR_RANGE = (1e-6, 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Overlay:
+    """`values` are all numbers or all categories. A closed group shows the largest, the sum, or the worst category."""
+
+    title: str
+    values: Mapping[str, Value]  # by node name
+    combine: Literal["max", "sum"] = "max"
+    unit: str = ""  # "seconds", "bytes", "error", "count", "category", or none
+    categories: tuple[str, ...] = ()  # the worst first; empty where the values are numbers
+
+    def check(self, nodes: Mapping[str, object]) -> None:
+        if self.values and not any(name in nodes for name in self.values):
+            raise InspectorError(
+                f"The overlay {self.title!r} names no node of this model: it has {listing(self.values, 3)}. "
+                f"Index it by node name, as model.nodes() is: {listing(nodes, 3)}."
+            )
+
+    def combined(self, names: Iterable[str]) -> Value | None:
+        found: list[Any] = [self.values[name] for name in names if name in self.values]
+        if not found:
+            return None
+        if self.categories:
+            present = set(found)
+            return next(category for category in self.categories if category in present)
+        return sum(found) if self.combine == "sum" else max(found)
+
+    def text(self, value: Value) -> str:
+        if isinstance(value, str):
+            return value
+        if not math.isfinite(value):
+            return "NaN/Inf" if self.unit == "error" else str(value)
+        if self.unit == "bytes":
+            return bytes_text(value)
+        if self.unit == "seconds":
+            factor, unit = (1.0, "s") if value >= 0.9995 else (1e3, "ms") if value >= 9.995e-4 else (1e6, "µs")
+            return f"{value * factor:.3g} {unit}"
+        if self.unit == "error":
+            return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e").replace(".0e", "e") if value else "0"
+        return f"{value:,.0f}" if float(value).is_integer() and abs(value) < 1e7 else f"{value:.3g}"
+
+
+class Scale:
+    """The colours for the values that one picture shows."""
+
+    def __init__(self, overlay: Overlay, shown: Iterable[Value]) -> None:
+        self.overlay = overlay
+        numbers = [value for value in shown if not isinstance(value, str)]
+        finite = [value for value in numbers if math.isfinite(value)]
+        self._has_finite, self._has_nonfinite = bool(finite), len(finite) < len(numbers)
+        self._low, self._high = min(finite, default=0.0), max(finite, default=0.0)
+        self._logarithmic = overlay.unit == "error" or (not overlay.unit and 0 < self._low < self._high / 1e4)
+        if overlay.unit == "error":
+            self._low, self._high = _ERROR_RANGE
+        elif overlay.unit or self._low == self._high:
+            self._low = min(self._low, 0.0)
+        fixed = {name: _MEANINGS[name.lower()] for name in overlay.categories if name.lower() in _MEANINGS}
+        free = iter([colour for colour in _CATEGORY_COLOURS if colour not in fixed.values()])
+        self._colours = {name: fixed.get(name) or next(free, _OTHER) for name in overlay.categories}
+
+    def colour(self, value: Value) -> str:
+        if isinstance(value, str):
+            return self._colours[value]
+        if not math.isfinite(value):
+            return NOT_FINITE
+        low, high, value = self._low, self._high, min(max(value, self._low), self._high)
+        if self._logarithmic:
+            low, high, value = math.log(low), math.log(high), math.log(value)
+        return ramp_colour((value / 2 - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else 0.0)
+
+    def legend(self) -> list[tuple[str, str]]:
+        """(colour, text) for each swatch."""
+        if self.overlay.categories:
+            named = [(colour, name) for name, colour in self._colours.items() if colour != _OTHER]
+            return named + [(_OTHER, "other")] * (len(named) < len(self._colours))
+        low, high = self._low, self._high
+        if self._logarithmic:
+            steps = [low ** (1 - step / 3) * high ** (step / 3) for step in range(4)]
+        else:
+            steps = [low * (1 - step / 4) + high * (step / 4) for step in range(5)]
+        if self.overlay.unit == "count":
+            steps = [round(step) for step in steps]
+        texts = {self.overlay.text(step): self.colour(step) for step in steps} if self._has_finite else {}
+        swatches = [(colour, text) for text, colour in texts.items()]
+        return swatches + [(NOT_FINITE, "NaN/Inf")] * self._has_nonfinite
+
+
+def _channels(colour: str) -> tuple[int, ...]:
+    return tuple(bytes.fromhex(colour[1:]))
+
+
+def ramp_colour(share: float) -> str:
+    position = share * (len(RAMP) - 1)
+    index = min(int(position), len(RAMP) - 2)
+    pairs = zip(_channels(RAMP[index]), _channels(RAMP[index + 1]))
+    return "#" + bytes(round(a + (b - a) * (position - index)) for a, b in pairs).hex()
+
+
+def ink_on(colour: str) -> str:
+    """Black or white, whichever reads better on the colour."""
+    red, green, blue = ((channel / 255) ** 2.2 for channel in _channels(colour))
+    return "#111111" if 0.2126 * red + 0.7152 * green + 0.0722 * blue > 0.19 else "#ffffff"
+
+
+def findings_overlay(findings: Iterable[Finding]) -> Overlay:
+    """Each node's gravest finding."""
+    mildest_first = sorted(findings, key=lambda finding: -SEVERITIES.index(finding.severity))
+    return as_overlay({f.node: f.severity for f in mildest_first if f.node is not None}, "findings")
+
+
+def as_overlay(source: Any, title: str | None = None) -> Overlay:
+    """From a Series or a dict by node name, or from a result."""
+    if hasattr(type(source), "_overlay"):
+        source = source._overlay()
+    if isinstance(source, Overlay):
+        return source
+    if not hasattr(source, "items") and hasattr(source, "findings"):
+        return findings_overlay(source.findings)
+    if not hasattr(source, "items") or getattr(source, "ndim", 1) != 1:
+        raise InspectorError(
+            f"An overlay cannot be a {type(source).__name__}. Give a pandas Series or a dict by node name (one column "
+            "of a DataFrame will do), or the result of compare, trace, lint, diff, profile or plan_memory."
+        )
+    settings = getattr(source, "attrs", {})
+    name = getattr(source, "name", None)
+    title = str(name) if name is not None and "unit" in settings else title or ("value" if name is None else str(name))
+    unit = settings.get("unit", "")
+    combine: Literal["max", "sum"] = "sum" if settings.get("combine") == "sum" else "max"
+    pairs = [(str(key), value) for key, value in (source.dropna() if hasattr(source, "dropna") else source).items()]
+    pairs = [(key, value) for key, value in pairs if value is not None and value == value]
+    if unit != "category" and all(isinstance(value, Real) and not isinstance(value, bool) for _, value in pairs):
+        numbers: dict[str, float] = {}
+        for key, value in pairs:  # a table by tensor names a node once for each of its outputs
+            earlier = [numbers[key]] if key in numbers else []
+            numbers[key] = float((sum if combine == "sum" else max)([*earlier, value]))
+        return Overlay(title, numbers, combine, unit)
+    ranks = {name: rank for rank, name in enumerate([*_MEANINGS, "true"])}
+    found = {str(value) for _, value in pairs}
+    order = sorted(found, key=lambda name: (ranks.get(name.lower(), len(ranks)), name))
+    if getattr(getattr(source, "dtype", None), "ordered", False):
+        order = [str(name) for name in reversed(source.dtype.categories) if str(name) in found]
+    place = {name: index for index, name in enumerate(order)}
+    worst_last = sorted(((key, str(value)) for key, value in pairs), key=lambda pair: -place[pair[1]])
+    return Overlay(title, dict(worst_last), "max", "category", tuple(order))
