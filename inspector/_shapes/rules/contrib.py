@@ -1,0 +1,165 @@
+"""The operators that onnxruntime's optimiser and quantisers write."""
+
+from onnx import TensorProto
+
+from inspector._shapes.call import Call, Output, Undetermined, broadcast, checked_axis, equal, infers, with_size
+from inspector._shapes.rules import elementwise, indexing, layout, linear, spatial
+from inspector._shapes.values import Dims, tensor
+
+MS = "com.microsoft"
+
+infers(
+    """BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm Inverse NGramRepeatBlock QLinearLeakyRelu QLinearSigmoid
+    QLinearSoftmax QuickGelu RotaryEmbedding Trilu""",
+    MS,
+)(elementwise.same_shape)
+infers("QuantizeLinear", MS)(elementwise.quantize)
+infers("DequantizeLinear", MS)(elementwise.dequantize)
+infers("QLinearReduceMean", MS)(lambda call: elementwise.reduction(Call(call.node, call.inputs[:1], call.version)))
+infers("FusedConv QLinearConv", MS)(spatial.convolution)
+infers("NhwcMaxPool QLinearAveragePool", MS)(spatial.pooling)
+infers("QLinearGlobalAveragePool", MS)(spatial.global_pooling)
+infers("GridSample", MS)(spatial.grid_sample)
+infers("GatherND", MS)(indexing.gather_nd)
+infers("FusedGemm", MS)(linear.gemm)
+infers("DynamicQuantizeMatMul GemmFastGelu MatMulInteger16 MatMulIntegerToFloat", MS)(linear.matmul)
+
+
+@infers("BiasDropout SkipGroupNorm", MS)
+def twice_the_same(call: Call) -> list[Output]:
+    return [call[0].shape] * 2
+
+
+@infers("MoE QMoE", MS)
+def mixture_of_experts(call: Call) -> Output:
+    return call[0].shape
+
+
+@infers("BiasSplitGelu", MS)
+def halved(call: Call) -> Output:
+    shape = call.shape(0, least=1)
+    return (*shape[:-1], shape[-1] // 2)
+
+
+@infers("SkipLayerNormalization SkipSimplifiedLayerNormalization", MS)
+def skip_normalization(call: Call) -> list[Output]:
+    return [call[0].shape, None, None, call[0].shape]
+
+
+@infers("EmbedLayerNormalization QEmbedLayerNormalization", MS)
+def embed_normalization(call: Call) -> list[Output]:
+    batch, length = call.shape(0, 2)
+    embedded = (batch, length, call.shape(2, 2)[1])
+    return [embedded, (batch,), embedded]
+
+
+@infers("QLinearAdd QLinearMul", MS)
+def quantized_binary(call: Call) -> Output:
+    return broadcast(call.shape(0), call.shape(3))
+
+
+@infers("QLinearWhere", MS)
+def quantized_where(call: Call) -> Output:
+    return broadcast(call.shape(0), call.shape(1), call.shape(4))
+
+
+@infers("QLinearConcat", MS)
+def quantized_concat(call: Call) -> Output:
+    return layout.joined(list(call.inputs[2::3]), call)
+
+
+@infers("QGemm", MS)
+def quantized_gemm(call: Call) -> Output:
+    return tensor(call[8].elem if call.has(8) else TensorProto.FLOAT, linear.gemm_product(call, 3))
+
+
+@infers("FusedMatMul FusedMatMulActivation TransposeMatMul", MS)
+def fused_matmul(call: Call) -> Output:
+    def operand(position: int, letter: str) -> Dims:
+        shape = call.shape(position, least=1)
+        if call.attribute(f"transBatch{letter}") and len(shape) > 2:
+            shape = (*shape[1:-1], shape[0], shape[-1])
+        return (*shape[:-2], *shape[-2:][::-1]) if call.attribute(f"trans{letter}") else shape
+
+    return linear.matrix_product(operand(0, "A"), operand(1, "B"))
+
+
+@infers("MatMulBnb4 MatMulNBits", MS)
+def packed_matmul(call: Call) -> Output:
+    weights = (call.attribute("K"), call.attribute("N"))
+    return linear.matrix_product(call.shape(0, least=1), weights if call.attribute("transB", 1) else weights[::-1])
+
+
+@infers("GatherBlockQuantized", MS)
+def packed_gather(call: Call) -> Output:
+    shape = call.shape(0)
+    if call[0].elem == TensorProto.UINT8:  # several values to a byte
+        packed = call.axis(len(shape), 1, "quantize_axis")
+        shape = (*shape[:packed], shape[packed] * (8 // call.attribute("bits", 4)), *shape[packed + 1 :])
+    axis = call.axis(len(shape), 0, "gather_axis")
+    return (*shape[:axis], *call.shape(1), *shape[axis + 1 :])
+
+
+@infers("CDist", MS)
+def distances(call: Call) -> Output:
+    a, b = call.shape(0, 2), call.shape(1, 2)
+    equal(a[1], b[1], "the numbers of columns")
+    return (a[0], b[0])
+
+
+@infers("ExpandDims", MS)
+def expand_dims(call: Call) -> Output:
+    shape, axis = call.shape(0), call.scalar(1)
+    if not isinstance(axis, int):
+        return (None,) * (len(shape) + 1)
+    axis = checked_axis(axis, len(shape) + 1)
+    return (*shape[:axis], 1, *shape[axis:])
+
+
+@infers("DynamicQuantizeLSTM", MS)
+def quantized_lstm(call: Call) -> list[Output]:
+    (steps, batch, _), hidden = call.shape(0, 3), call.attribute("hidden_size")
+    directions = 2 if call.attribute("direction") == "bidirectional" else 1
+    return [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
+
+
+@infers("Attention QAttention", MS)
+def attention(call: Call) -> list[Output]:
+    batch, length, _ = call.shape(0, 3)
+    heads, sizes = call.attribute("num_heads"), call.attribute("qkv_hidden_sizes")
+    hidden = sizes[2] if sizes else call.shape(1, 2)[1] // 3
+    past = 8 if call.node.op == "QAttention" else 4
+    total = call.shape(past, 5)[3] if call.has(past) else 0
+    if not call.attribute("past_present_share_buffer"):
+        total = total + length
+    return [(batch, length, hidden), (2, batch, heads, total, hidden // heads)]
+
+
+def _cache(call: Call, past: int) -> Output:
+    """A cache grows or not as the caller shares its buffer, which the model does not tell."""
+    shape = call.known(past)
+    return with_size(shape, 2, None) if shape and len(shape) == 4 else (None,) * 4
+
+
+@infers("MultiHeadAttention", MS)
+def multi_head_attention(call: Call) -> list[Output]:
+    query = call.shape(0, 3, 5)
+    if len(query) == 5:
+        hidden = query[2] * query[4]
+    elif call.has(2):
+        value = call.shape(2, 3, 4)
+        hidden = value[2] if len(value) == 3 else value[1] * value[3]
+    elif call.has(1):
+        hidden = query[2]
+    else:
+        raise Undetermined
+    return [(*query[:2], hidden), _cache(call, 6), _cache(call, 7)]
+
+
+@infers("GroupQueryAttention", MS)
+def group_query_attention(call: Call) -> list[Output]:
+    batch, length, hidden = call.shape(0, 3)
+    heads = call.attribute("num_heads")
+    if not call.has(1):  # keys and values are packed behind the queries
+        hidden = hidden // (heads + 2 * call.attribute("kv_num_heads")) * heads
+    return [(batch, length, hidden), _cache(call, 3), _cache(call, 4)]
