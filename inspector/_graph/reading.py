@@ -120,10 +120,10 @@ def _parse(file: IO[bytes], size: int, label: str, named_format: str | None) -> 
             f"{label} is cut short (truncated): it has {size:,} bytes, and its graph needs at least {damage.needed:,}. "
             "The download, copy or export did not finish: do it again."
         )
-    if binary:
+    if binary or (damage is None and head[0] in b"\x08\x0a\x10"):
         raise InspectorError(
-            f"{label} starts like an ONNX model, but {'is damaged' if damage else 'has no graph'}: it is corrupt, cut "
-            "short, or another protobuf file such as a tensor or a TensorFlow model. Export or download it again."
+            f"{label} is protobuf, as ONNX is, but {'is damaged' if damage else 'has no graph'}: it is corrupt, cut "
+            "short, or something else, such as a tensor or a TensorFlow model. Export or download it again."
         )
     hint = " If it holds a model's weights, open the .onnx file beside it." if "data" in Path(label).suffix else ""
     raise InspectorError(

@@ -87,11 +87,18 @@ def storage_findings(document: Document) -> tuple[Finding, ...]:
     return tuple(findings)
 
 
+def weight_totals(document: Document) -> tuple[int, int]:
+    """The numbers in all weights and constants, and their bytes. A sparse one counts the values that it stores."""
+    tensors = [tensor for _, tensor, _ in _weights(document)]
+    count = sum(max(math.prod(tensor.dims), 0) for tensor in tensors)
+    return count, sum(raw_size(tensor) or 0 for tensor in tensors)
+
+
 def _weights(document: Document) -> Iterator[tuple[str, TensorProto, str | None]]:
     """Each weight and constant, with the node that holds it or first reads it."""
     for graph in document.graphs():
-        sparse = ((s.values.name, part) for s in graph.rest.sparse_initializer for part in (s.values, s.indices))
-        for name, tensor in (*graph.initializers.items(), *sparse):
+        stored = ((sparse.values.name, sparse.values) for sparse in graph.rest.sparse_initializer)
+        for name, tensor in (*graph.initializers.items(), *stored):
             yield name, tensor, next((node.name for node in graph.consumers.get(name, ())), None)
         for node in graph.nodes:
             for attribute in node.proto.attribute:

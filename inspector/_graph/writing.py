@@ -241,8 +241,6 @@ def _references(path: Path) -> dict[_Entries, int] | None:
     """The size of each external tensor of the model at this path. None where that could not be found out."""
     try:
         with path.open("rb") as file:
-            if not starts_like_a_model(file.read(3)):
-                return {}
             proto = read_weightless(file, os.fstat(file.fileno()).st_size)
         external = [s for s in stored_tensors(proto) if s.tensor.data_location == TensorProto.EXTERNAL]
         return {entries_of(tensor): extent(name, tensor)[2] or 0 for tensor, name, _ in external}
@@ -276,4 +274,11 @@ def _own_weights_file(target: Path, references: dict[_Entries, int]) -> str | No
 
 
 def _neighbours(target: Path) -> Iterator[Path]:
-    return (path for path in target.parent.iterdir() if path.is_file() and path.resolve() != target.resolve())
+    """The other models in the folder, under whatever name."""
+    for path in target.parent.iterdir():
+        if os.path.isfile(path) and path.resolve() != target.resolve():
+            head = b""
+            with suppress(OSError), path.open("rb") as file:
+                head = file.read(3)
+            if path.suffix == ".onnx" or starts_like_a_model(head):
+                yield path

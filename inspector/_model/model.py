@@ -15,8 +15,8 @@ from inspector._graph.atomic import user_path
 from inspector._graph.document import Document
 from inspector._graph.findings import Finding
 from inspector._graph.plain import plain
-from inspector._graph.storage import storage_findings
-from inspector._graph.types import TensorType, bytes_text, product
+from inspector._graph.storage import storage_findings, weight_totals
+from inspector._graph.types import TensorType, bytes_text
 from inspector._graph.writing import whole_proto, write_file
 from inspector._model.tables import node_table, tensor_table
 from inspector._shapes.inference import Shapes, infer
@@ -94,8 +94,7 @@ class Model:
     def to_dict(self) -> dict[str, Any]:
         """A summary in JSON's types."""
         document = self._document
-        weights = [tensor for graph in document.graphs() for tensor in graph.initializers.values()]
-        sizes = [TensorType(tensor.data_type, tuple(tensor.dims)).nbytes for tensor in weights]
+        parameters, weight_bytes = weight_totals(document)
 
         def described(names: Iterable[str]) -> dict[str, Any]:
             return {name: {"dtype": self._type(name).dtype, "shape": self._type(name).shape} for name in names}
@@ -108,8 +107,8 @@ class Model:
             "outputs": described(self.outputs),
             "nodes": len(document.nodes),
             "operators": dict(Counter(node.op for node in document.nodes.values()).most_common()),
-            "parameters": sum(int(product(tensor.dims) or 0) for tensor in weights),
-            "weight_bytes": sum(size for size in sizes if isinstance(size, int)),
+            "parameters": parameters,
+            "weight_bytes": weight_bytes,
             "findings": self.findings,
         }
         return plain(summary)
