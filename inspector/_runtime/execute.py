@@ -1,0 +1,306 @@
+"""Running a range of nodes. Memory modes, stepping, trials and finding a failing node are all this one mechanism."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import TypeProto
+
+from inspector._graph.document import Document
+from inspector._graph.errors import listing
+from inspector._graph.findings import Finding
+from inspector._graph.graph import Node
+from inspector._graph.progress import report
+from inspector._runtime.failure import Failure, names_in, readable
+from inspector._runtime.memory import Memory, budget_for
+from inspector._runtime.options import Runtime, resolved
+from inspector._runtime.process import Clock, RunFailed, TimedOut, ask
+from inspector._runtime.segments import Packed, pack_nodes, pack_whole, weight_bytes
+from inspector._runtime.store import ValueStore
+from inspector._runtime.values import parse_type, size_of, type_of
+
+_MOST_NODES = 1000  # in a segment: onnxruntime's time to load a graph grows faster than the graph
+_ASSUMED_BYTES = 2**25  # of a value, until some have been seen
+_SEARCH_SECONDS = 20  # at most, after a time-out, to find the node that hangs
+
+
+@dataclass(frozen=True)
+class Execution:
+    """After a failure, `values` also holds what the nodes before it made and later ones would have read."""
+
+    values: Mapping[str, np.ndarray]
+    failure: Failure | None = None
+    notes: tuple[str, ...] = ()  # one for each way in which this was not a plain onnxruntime run
+    refusal: str | None = None  # what onnxruntime said of the whole model as it is, where it then ran in pieces
+    fallback_nodes: tuple[str, ...] = ()  # those that onnx.reference ran
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        warnings = tuple(Finding("runtime_fallback", "warning", None, note) for note in self.notes)
+        return (self.failure.finding(), *warnings) if self.failure else warnings
+
+
+def execute(
+    document: Document,
+    values: Mapping[str, Any],
+    *,
+    nodes: Iterable[Node] | None = None,
+    keep: Iterable[str] | None = None,
+    runtime: Runtime | None = None,
+    memory: Memory = "full",
+    store: MutableMapping[str, np.ndarray] | None = None,
+    store_float16: bool = False,
+) -> Execution:
+    """Run the nodes (default: the graph), and return the `keep` tensors (default: all that they make) in `store`.
+
+    What the nodes do not make is read from `values`, else from the document's weights and Constant nodes. Where only
+    the graph's own outputs are wanted, and memory is no concern or the optimiser is on, onnxruntime gets the model
+    as its file has it. `store_float16` rounds to float16 after every node, where the CPU would go on in float32.
+    """
+    runtime, budget, graph = resolved(runtime), budget_for(memory), document.graph
+    store = ValueStore(budget.store) if store is None else store
+    keep = None if keep is None else list(dict.fromkeys(keep))
+    runner = Runner(document, values, graph.ordered if nodes is None else tuple(nodes), keep, runtime, store)
+    runner.segment_bytes, runner.most_nodes = budget.segment, 1 if store_float16 else runner.most_nodes
+    deployed = nodes is None and keep and set(keep) <= set(graph.output_names) and not store_float16
+    if deployed and (runtime.optimize or memory in ("full", "auto", None)) and graph.weight_names.isdisjoint(values):
+        runner.run_whole(frugal=memory not in ("full", "auto", None))
+    runner.advance(len(runner.nodes))
+    return runner.result()
+
+
+class Runner:
+    """Runs nodes in order, as many at once as is safe. A segment that fails is cut down to the node at fault."""
+
+    def __init__(
+        self,
+        document: Document,
+        given: Mapping[str, Any],
+        nodes: Sequence[Node],
+        keep: Sequence[str] | None,
+        runtime: Runtime,
+        store: MutableMapping[str, np.ndarray],
+    ) -> None:
+        self.document, self.given, self.nodes, self.runtime, self.store = document, given, nodes, runtime, store
+        self.position = 0
+        self.failure: Failure | None = None
+        self.segment_bytes: int | None = None
+        self.most_nodes = len(nodes) if runtime.optimize else _MOST_NODES
+        self.clock = Clock(runtime.timeout)
+        self._keep = None if keep is None else dict.fromkeys(keep)
+        self._last_read = {name: index for index, node in enumerate(nodes) for name in node.reads}
+        self._made: set[str] = set()
+        self._constants: dict[str, Node] = {}
+        self._containers: dict[str, TypeProto] = {}
+        self._length: int | None = None  # of the next segment, at most
+        self._largest = 0  # value seen so far, in bytes
+        self._suspects: set[str] = set()  # nodes that run alone
+        self._notes: dict[str, None] = {}
+        self._fallbacks: dict[Node, str] = {}
+        self._refusal: str | None = None
+
+    def run_whole(self, *, frugal: bool) -> None:
+        """Try the model as users deploy it."""
+        names = self.document.graph.input_names
+        if not all(name in self.given for name in names):
+            return
+        report("Running the model")
+        feeds = {name: self.given[name] for name in names}
+        try:
+            reply = self._ask(pack_whole(self.document), feeds, list(self._keep or ()), frugal=frugal, lenient=False)
+        except TimedOut:
+            self._timed_out(len(self.nodes))
+        except RunFailed as error:
+            self._refusal = readable(str(error))
+            self._suspects.update(names_in(str(error)))
+        else:
+            self.store.update(reply["values"])
+            self._made.update(reply["values"])
+            self.position = len(self.nodes)
+
+    def advance(self, stop: int) -> None:
+        """Run up to the node at `stop`, or to a failure."""
+        while self.position < stop and not self.failure:
+            report("Running the model", self.position, len(self.nodes))
+            end = self._segment_end(stop)
+            try:
+                self._run_segment(end)
+            except TimedOut:
+                self._timed_out(end)
+            except RunFailed as error:
+                self._narrow(end, str(error))
+
+    def replace_value(self, name: str, value: Any) -> None:
+        self.store[name] = value
+        self._made.add(name)
+        self._constants.pop(name, None)
+
+    def result(self) -> Execution:
+        for name in self._keep or ():
+            if name in self._made:
+                continue
+            if name in self.given and name not in self._made_later():
+                self.store[name] = self.given[name]
+            elif (constant := self.document.constant(name)) is not None:
+                self.store[name] = constant
+            elif not self.failure:
+                self.failure = Failure(None, f"No node makes {name!r}, and it is neither an input nor a weight.")
+        return Execution(self.store, self.failure, self.notes(), self._refusal, tuple(n.name for n in self._fallbacks))
+
+    def notes(self) -> tuple[str, ...]:
+        notes = list(self._notes)
+        if self._fallbacks:
+            counts = Counter(node.op for node in self._fallbacks)
+            ops = ", ".join(op if count == 1 else f"{op} ({count:,} times)" for op, count in counts.items())
+            notes.append(
+                f"onnxruntime cannot run {ops}, so onnx.reference ran {listing((n.name for n in self._fallbacks), 5)}. "
+                f"onnxruntime said: {next(iter(self._fallbacks.values()))}"
+            )
+        if self._refusal and not (notes or self.failure):
+            notes.append(
+                "onnxruntime does not run the model as it is, so its nodes ran without the shapes and types that the "
+                f"file declares, in pieces where needed. onnxruntime said: {self._refusal}"
+            )
+        return tuple(notes)
+
+    def _made_later(self) -> set[str]:
+        return {name for node in self.nodes[self.position :] for name in node.outputs}
+
+    def _segment_end(self, stop: int) -> int:
+        budget, initializers = self.segment_bytes, self.document.graph.initializers
+        if self._length is None:
+            self._length = self.most_nodes if budget is None else max(1, budget // _ASSUMED_BYTES)
+        stop, cost = min(stop, self.position + min(self._length, self.most_nodes)), 0
+        for index in range(self.position, stop):
+            node = self.nodes[index]
+            if node.name in self._suspects:
+                return max(index, self.position + 1)
+            if budget is not None:
+                cost += self._largest + sum(weight_bytes(initializers.get(name)) for name in node.reads)
+                if cost > budget and index > self.position:
+                    return index
+        return stop
+
+    def _run_segment(self, end: int) -> None:
+        nodes = self.nodes[self.position : end]
+        feeds, weights, constants = self._operands(nodes)
+        made = list(dict.fromkeys(name for node in nodes for name in node.outputs if name))
+        if made:
+            wanted = [name for name in made if self._needed(name, end)] or made[-1:]
+            # The version converter needs sizes, and the optimiser does more with them.
+            exact = bool(self.runtime.optimize) or self.document.opsets.get("", 7) < 7
+            packed = pack_nodes(
+                self.document, [*constants, *nodes], feeds, weights, wanted, self._containers, exact_shapes=exact
+            )
+            self._take(self._ask(packed, feeds, wanted, alone=len(nodes) == 1), nodes, end)
+        for name in feeds:
+            if name in self._made and not self._needed(name, end):
+                self.store.pop(name, None) if isinstance(self.store, dict) else self.store.__delitem__(name)
+        self._constants.update((node.outputs[0], node) for node in nodes if _is_constant(node))
+        self._length = max(self._length or 1, 2 * len(nodes))
+        self.position = end
+
+    def _needed(self, name: str, position: int) -> bool:
+        return self._keep is None or name in self._keep or self._last_read.get(name, -1) >= position
+
+    def _operands(self, nodes: Sequence[Node]) -> tuple[dict[str, Any], list[str], list[Node]]:
+        """What the nodes take from outside: values, weights and Constant nodes.
+
+        A constant stays one in every segment, because kernels round differently on weights that they have packed.
+        """
+        graph, seen = self.document.graph, set()
+        feeds, weights, constants = {}, [], []
+        for node in nodes:
+            for name in node.reads:
+                if name in seen:
+                    continue
+                seen.add(name)
+                if name in self._constants:
+                    constants.append(self._constants[name])
+                elif name in self._made or name in self.given:
+                    feeds[name] = self.store[name] if name in self._made else self.given[name]
+                    self._note_container(name)
+                elif name in graph.weight_names:
+                    weights.append(name)
+                elif _is_constant(producer := graph.producers.get(name)) and producer:
+                    constants.append(producer)
+                else:
+                    why = "it depends on this node (a cycle)" if name in self._made_later() else "nothing makes it"
+                    raise RunFailed(f"Name:'{node.name}' Status Message: Its input {name!r} has no value: {why}.")
+            seen.update(node.outputs)
+        return feeds, weights, constants
+
+    def _note_container(self, name: str) -> None:
+        """An empty sequence, or an optional, does not show its type."""
+        for declared in self.document.graph.fed:
+            if declared.name == name and declared.type.WhichOneof("value") not in (None, "tensor_type"):
+                self._containers[name] = declared.type
+
+    def _ask(self, packed: Packed, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
+        request = {"model": packed.model, "folder": packed.folder, "feeds": feeds, "outputs": outputs}
+        try:
+            reply = ask({"frugal": True, "lenient": True, "alone": False, **request, **flags}, self.runtime, self.clock)
+        except RunFailed:
+            packed.check_unchanged()
+            raise
+        packed.check_unchanged()
+        return reply
+
+    def _take(self, reply: dict[str, Any], nodes: Sequence[Node], end: int) -> None:
+        values = reply["values"]
+        for name in list(values):
+            value = values.pop(name)
+            self._largest = max(self._largest, size_of(value))
+            if self._needed(name, end):
+                self.store[name] = value
+                self._made.add(name)
+        self._containers.update((name, parse_type(text)) for name, text in reply["containers"].items())
+        if "note" in reply:
+            self._notes[reply["note"]] = None
+        if "reference" in reply:
+            self._fallbacks[nodes[0]] = readable(reply["reference"])
+
+    def _narrow(self, end: int, message: str) -> None:
+        """Only a node that fails on its own, on real values, is blamed: onnxruntime's message is just a hint."""
+        nodes = self.nodes[self.position : end]
+        if len(nodes) == 1:
+            self.failure = self._blame(nodes[0], f"failed: {readable(message)}")
+        elif named := {node.name for node in nodes}.intersection(names_in(message)):
+            self._suspects |= named
+        else:
+            self._length = len(nodes) // 2
+
+    def _blame(self, node: Node, what: str) -> Failure:
+        types = {}
+        for name in filter(None, node.inputs):
+            if name in self._made or name in self.given:
+                types[name] = type_of(
+                    self.store[name] if name in self._made and name in self.store else self.given.get(name)
+                )
+            elif (constant := self.document.constant(name)) is not None:
+                types[name] = type_of(constant)
+        given = ", ".join(f"{name!r} {kind}" for name, kind in types.items())
+        return Failure(node.name, f"{node!r} {what}" + (f"\nIts inputs: {given}." if given else ""), types)
+
+    def _timed_out(self, end: int) -> None:
+        """Go through the segment again, node by node. One that takes most of the time is the one that hangs."""
+        timeout = self.runtime.timeout or 0
+        what = (
+            f"did not finish within the time-out of {timeout:g} s. If it is only slow, raise oi.Runtime(timeout=...)."
+        )
+        allowed = min(timeout, _SEARCH_SECONDS)
+        self.clock, self.failure = Clock(allowed), Failure(None, f"The model {what}", timed_out=True)
+        while self.position < end:
+            left = self.clock.left
+            try:
+                self._run_segment(self.position + 1)
+            except RunFailed as error:
+                if isinstance(error, TimedOut) and left > allowed / 2:
+                    self.failure = replace(self._blame(self.nodes[self.position], what), timed_out=True)
+                return
+
+
+def _is_constant(node: Node | None) -> bool:
+    return node is not None and (node.op, node.domain, len(node.outputs)) == ("Constant", "", 1)

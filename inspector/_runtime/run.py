@@ -1,0 +1,71 @@
+"""`oi.run`."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inspector._graph.findings import Finding
+from inspector._graph.plain import plain
+from inspector._model.loading import ModelLike, load
+from inspector._model.model import Model
+from inspector._runtime.execute import execute
+from inspector._runtime.inputs import prepare_inputs
+from inspector._runtime.memory import Memory
+from inspector._runtime.options import Runtime
+from inspector._runtime.rows import Row, row_table
+from inspector._runtime.values import type_of
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Outputs(dict[str, np.ndarray]):
+    """A dict of the model's outputs, in order, which also knows its model, its inputs and what was done to them."""
+
+    def __init__(
+        self, values: Mapping[str, np.ndarray], model: Model, inputs: dict[str, Any], findings: tuple[Finding, ...]
+    ) -> None:
+        super().__init__(values)
+        self.model, self.inputs, self.findings = model, inputs, findings
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Copied or sent to another process, it is a plain dict."""
+        return dict, (dict(self),)
+
+    def _rows(self) -> dict[str, Row]:
+        producers = self.model._document.graph.producers
+        return {name: Row.of(value, producers.get(name)) for name, value in self.items()}
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per output: node, op, dtype, shape, min, max, mean, nan, inf."""
+        return row_table(self._rows())
+
+    def to_dict(self) -> dict[str, Any]:
+        """The statistics and findings in JSON's types."""
+        return plain({"outputs": self._rows(), "findings": self.findings})
+
+    def __repr__(self) -> str:
+        lines = [f"  {name}: {type_of(value)}" for name, value in self.items()]
+        return "\n".join(["Outputs", *lines, *(f"  {finding}" for finding in self.findings)])
+
+    def _repr_html_(self) -> str:
+        from inspector._views.trace import outputs_html
+
+        return outputs_html(self)
+
+
+def run(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtime: Runtime | None = None) -> Outputs:
+    """Run the model as written, in a worker process, and return its outputs by name."""
+    model = load(model)
+    prepared = prepare_inputs(model, inputs)
+    execution = execute(model._document, prepared.feeds, keep=model.outputs, runtime=runtime, memory=memory)
+    if execution.failure:
+        raise prepared.explain(execution.failure.message)
+    for note in execution.notes:
+        warnings.warn(note, stacklevel=2)  # `run(...)["y"]` would never show it
+    values = {name: execution.values[name] for name in model.outputs}
+    return Outputs(values, model, prepared.feeds, (*execution.findings, *prepared.findings))

@@ -1,0 +1,130 @@
+"""Turning a document, or some nodes of it, into the bytes that onnxruntime loads."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, TensorProto, TypeProto
+
+from inspector._graph.document import Document, Function
+from inspector._graph.graph import Graph, Node
+from inspector._graph.sources import Source, reference_of
+from inspector._runtime.scratch import no_room, scratch
+from inspector._runtime.values import type_proto_of
+from inspector._runtime.worker.tensors import stored_tensors
+
+
+@dataclass(frozen=True)
+class Packed:
+    model: bytes
+    folder: str  # what the locations of its weights are relative to
+    sources: tuple[Source, ...]
+
+    def check_unchanged(self) -> None:
+        """Raises if a file was written again while the worker read it."""
+        for source in self.sources:
+            source.on_disk(scratch.folder())
+
+
+def pack_whole(document: Document, outputs: Iterable[str] = ()) -> Packed:
+    """The model as its file has it, but that every node has a name. `outputs` are added to its own."""
+    proto = document.skeleton(addressed=True)
+    for name in outputs:
+        if name not in document.graph.output_names:
+            proto.graph.output.add(name=name)
+    return _packed(proto, document)
+
+
+def pack_nodes(
+    document: Document,
+    nodes: Sequence[Node],
+    feeds: Mapping[str, Any],
+    weights: Iterable[str],
+    outputs: Iterable[str],
+    containers: Mapping[str, TypeProto],
+    *,
+    exact_shapes: bool,
+) -> Packed:
+    """A model of only these nodes. No shape that the file declares gets into it, since those may be stale."""
+    proto = ModelProto(ir_version=max(document.header.ir_version, 8), opset_import=document.header.opset_import)
+    graph = proto.graph
+    graph.name = "segment"
+    # With the rank known, onnxruntime would refuse a branch that is only wrong when it is not taken.
+    ranked = exact_shapes or not any(node.op == "If" for node in nodes)
+    for name, value in feeds.items():
+        declared = graph.input.add(name=name, type=containers.get(name) or type_proto_of(value)).type
+        if ranked and declared.HasField("tensor_type"):
+            declared.tensor_type.shape.SetInParent()
+            for size in np.shape(value):
+                declared.tensor_type.shape.dim.add(dim_value=size if exact_shapes else None)
+    for name in weights:
+        if name in document.graph.initializers:
+            graph.initializer.append(document.graph.initializers[name])
+            graph.initializer[-1].name = name
+        else:
+            graph.sparse_initializer.extend(s for s in document.graph.rest.sparse_initializer if s.values.name == name)
+    graph.node.extend(node.to_proto(addressed=True) for node in nodes)
+    for node, written in zip(nodes, graph.node):
+        if node.bodies:
+            _drop_declared_shapes(written)
+    for name in outputs:
+        graph.output.add(name=name)
+    proto.functions.extend(function.to_proto(addressed=True) for function in _functions_called(document, nodes))
+    for function in proto.functions:
+        function.ClearField("value_info")
+    imported = {opset.domain for opset in proto.opset_import}
+    for domain in {node.domain for node in nodes} - imported - {""}:
+        proto.opset_import.add(domain=domain, version=1)
+    return _packed(proto, document)
+
+
+def weight_bytes(tensor: TensorProto | None) -> int:
+    reference = reference_of(tensor) if tensor else None
+    return reference[2] if reference else 0
+
+
+def _drop_declared_shapes(node: Any) -> None:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            attribute.g.ClearField("value_info")
+            for output in attribute.g.output if node.op_type == "If" else ():
+                if output.type.HasField("tensor_type"):
+                    output.type.tensor_type.ClearField("shape")
+            for inner in attribute.g.node:
+                _drop_declared_shapes(inner)
+
+
+def _functions_called(document: Document, nodes: Sequence[Node]) -> list[Function]:
+    found: dict[Function, None] = {}
+    pending = [Graph(tuple(nodes))] if document.functions else []
+    while pending:
+        for graph in pending.pop().graphs():
+            for node in graph.nodes:
+                if (function := document.function_of(node)) and function not in found:
+                    found[function] = None
+                    pending.append(function.graph)
+    return list(found)
+
+
+def _packed(proto: ModelProto, document: Document) -> Packed:
+    """onnxruntime takes one folder for all weights, so locations are made relative to the files' common root."""
+    entries = [
+        entry
+        for tensor in (stored_tensors(proto) if document.sources else ())
+        if tensor.data_location == TensorProto.EXTERNAL
+        for entry in tensor.external_data
+        if entry.key == "location"
+    ]
+    sources = {key: document.sources[key] for key in {entry.value for entry in entries}}
+    try:
+        paths = {key: source.on_disk(scratch.folder()) for key, source in sources.items()}
+    except OSError as error:
+        raise no_room(error) from None
+    root = os.path.commonpath([path.parent for path in paths.values()]) if paths else ""
+    locations = {key: Path(path).relative_to(root).as_posix() for key, path in paths.items()}
+    for entry in entries:
+        entry.value = locations[entry.value]
+    return Packed(proto.SerializeToString(), root, tuple(sources.values()))

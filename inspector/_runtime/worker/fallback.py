@@ -1,0 +1,126 @@
+"""What is tried where onnxruntime lacks a version, an operator or a type. A node that is wrong stays a failure."""
+
+import re
+import warnings
+from collections.abc import Iterator
+from contextlib import suppress
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime as ort
+
+from inspector._runtime.worker.sessions import run_model
+
+_TOO_NEW = re.compile(r"Unsupported model IR version|official released onnx opset")
+_LACKING = re.compile(
+    r"NOT_IMPLEMENTED|not a registered function|No Op registered|is deprecated in|Type Error|"
+    r"unsupported|not (currently |yet )?(be )?(support|implement)|only support|MLDataType for|Invalid tensor data type",
+    re.IGNORECASE,
+)
+_OLDEST_OPSET = 7  # that onnxruntime has kernels for
+
+
+def run_otherwise(request: dict[str, Any], error: Exception) -> dict[str, Any]:
+    """The reply, by another route, for a model that onnxruntime refused. Raises where there is none."""
+    if not (_TOO_NEW.search(str(error)) or _LACKING.search(str(error))):
+        raise error
+    import onnx
+
+    model = onnx.load_from_string(request["model"])
+    for adapt in (_lowered, _raised):
+        if adapted := adapt(model):
+            try:
+                return {**run_model(adapted[0].SerializeToString(), request), "note": adapted[1]}
+            except Exception as again:
+                error = again
+    if request["alone"] and (_TOO_NEW.search(str(error)) or _LACKING.search(str(error))):
+        with suppress(Exception):  # onnxruntime's complaint says more than the reference's
+            return {"values": _reference(model, request), "containers": {}, "reference": str(error)}
+    raise error
+
+
+def _nodes(nodes: Any) -> Iterator[Any]:
+    for node in nodes:
+        yield node
+        for attribute in node.attribute:
+            yield from _nodes(attribute.g.node)
+
+
+@cache
+def _newest(domain: str | None) -> int:
+    """The newest opset of the domain that onnxruntime loads, or for None the newest IR version."""
+    import onnx
+
+    def loads(version: int) -> bool:
+        model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 13]> g (float x) => (float y) {y = Abs(x)}')
+        if domain is None:
+            model.ir_version = version
+        elif domain:
+            model.opset_import.add(domain=domain, version=version)
+        else:
+            model.opset_import[0].version = version
+        with suppress(Exception):
+            return bool(ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"]))
+        return False
+
+    known = onnx.IR_VERSION if domain is None else onnx.defs.C.schema_version_map()[domain][1]
+    return next(filter(loads, range(known, 0, -1)), known)
+
+
+def _lowered(model: Any) -> tuple[Any, str] | None:
+    """The model stamped with versions that onnxruntime knows, where no operator in it has changed since."""
+    import onnx
+
+    lowered, changes = onnx.ModelProto(), set()
+    lowered.CopyFrom(model)
+    if model.ir_version > _newest(None):
+        lowered.ir_version = _newest(None)
+        changes.add(f"IR version {model.ir_version} as {lowered.ir_version}")
+    for owner, nodes in ((lowered, lowered.graph.node), *((function, function.node) for function in lowered.functions)):
+        for opset in owner.opset_import:
+            domain = "" if opset.domain == "ai.onnx" else opset.domain
+            if domain not in ("", "ai.onnx.ml") or opset.version <= _newest(domain):
+                continue
+            for op in {node.op_type for node in _nodes(nodes) if node.domain in (domain, opset.domain)}:
+                if onnx.defs.has(op, domain) and (
+                    onnx.defs.get_schema(op, opset.version, domain).since_version > _newest(domain)
+                ):
+                    return None
+            changes.add(f"opset {opset.version} as {_newest(domain)}")
+            opset.version = _newest(domain)
+    note = f"onnxruntime {ort.__version__} is older than the model, and ran {' and '.join(sorted(changes))}."
+    return (lowered, note) if changes else None
+
+
+def _raised(model: Any) -> tuple[Any, str] | None:
+    import onnx.version_converter
+
+    version = next((opset.version for opset in model.opset_import if opset.domain in ("", "ai.onnx")), _OLDEST_OPSET)
+    if version < _OLDEST_OPSET:
+        with suppress(Exception):
+            note = f"onnxruntime does not run opset {version}, so nodes were converted to opset {_OLDEST_OPSET}."
+            return onnx.version_converter.convert_version(model, _OLDEST_OPSET), note
+    return None
+
+
+def _reference(model: Any, request: dict[str, Any]) -> dict[str, Any]:
+    import onnx
+    from onnx.reference import ReferenceEvaluator
+
+    from inspector._runtime.worker.tensors import stored_tensors
+
+    for tensor in stored_tensors(model):
+        if tensor.data_location == onnx.TensorProto.EXTERNAL:
+            entries = {entry.key: entry.value for entry in tensor.external_data}
+            with Path(request["folder"], entries["location"]).open("rb") as file:
+                file.seek(int(entries["offset"]))
+                tensor.raw_data = file.read(int(entries["length"]))
+            tensor.ClearField("external_data")
+            tensor.ClearField("data_location")
+    # The reference computes nearly anything, so an invalid node must be stopped here.
+    onnx.shape_inference.infer_shapes(model, check_type=True, strict_mode=True)
+    with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+        results = ReferenceEvaluator(model).run(request["outputs"], request["feeds"])
+    return dict(zip(request["outputs"], results))
