@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from numbers import Integral
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +12,7 @@ from inspector._graph.errors import InspectorError
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._views.overlay import as_overlay
-from inspector._views.picture.diagram import FIRST_BOXES, Diagram
+from inspector._views.picture.diagram import Diagram
 from inspector._views.snapshot import image_bundle
 
 
@@ -45,15 +46,16 @@ def draw(
     *,
     overlay: Any = None,
     selected: str | None = None,
-    boxes: int = FIRST_BOXES,
+    boxes: int | None = None,
     shape_arithmetic: bool = True,
 ) -> Drawing:
     """Draw the graph, grouped by module.
 
     `overlay` colours it by a Series or dict by node name, or by a result. `selected` marks a node, and opens the groups
-    around it. Groups open until about `boxes` boxes show.
+    around it. Groups open until about `boxes` boxes show; left out, a small model shows whole and a
+    large one as an overview.
     """
-    if isinstance(boxes, bool) or not isinstance(boxes, int) or boxes < 1:
+    if boxes is not None and (isinstance(boxes, bool) or not isinstance(boxes, Integral) or boxes < 1):
         raise InspectorError(f"boxes must be a whole number of at least 1, not {boxes!r}.")
     diagram = Diagram(load(model), boxes=boxes, shape_arithmetic=shape_arithmetic)
     document = diagram.model._document

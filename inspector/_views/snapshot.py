@@ -8,13 +8,12 @@ from inspector._views.html import Html, tag
 from inspector._views.overlay import as_overlay
 from inspector._views.picture.diagram import Diagram
 
-_BOXES = 24
 _HEIGHT = 1000
 
 
 def snapshot(model: Model, *, overlay: Any = None, selected: str | None = None) -> str:
     """An SVG of the overview or, if that is tall, of its part around the selected node or its top."""
-    diagram = Diagram(model, boxes=_BOXES, shape_arithmetic=False)
+    diagram = Diagram(model, shape_arithmetic=False)
     diagram.overlay = None if overlay is None else as_overlay(overlay)
     return diagram.picture(marked=diagram.reveal(selected) if selected else None, tooltips=False, window=_HEIGHT)
 

@@ -10,7 +10,7 @@ import traitlets
 
 from inspector._views.overlay import as_overlay
 from inspector._views.picture.assets import static_text, viewer_script
-from inspector._views.picture.diagram import MOST_BOXES, Diagram
+from inspector._views.picture.diagram import SMALL_MODEL, MOST_BOXES, Diagram
 from inspector._widgets.panel import Panel, asset
 from inspector._widgets.session import Session
 
@@ -67,6 +67,8 @@ class GraphPanel(Panel):
     def _new_diagram(self) -> Diagram:
         """After an edit the same groups are open, and the view stays."""
         earlier = self._diagram if self.session.editor is self._editor else None
+        if earlier is None:  # a small model shows whole
+            self._shape_arithmetic = len(self.session.model._document.nodes) <= SMALL_MODEL
         self._diagram = diagram = Diagram(self.session.model, shape_arithmetic=self._shape_arithmetic)
         self._editor, self._stamps["model"] = self.session.editor, next(self._serials)
         if earlier is None:

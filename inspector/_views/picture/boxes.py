@@ -18,6 +18,7 @@ _ARITHMETIC = frozenset(
     | {"Sub", "Mul", "Div", "Mod", "Neg", "Abs", "Floor", "Ceil", "Sqrt", "Min", "Max", "ReduceProd", "Equal", "Where"}
 )
 _MOST_SIZES = 16  # values in a constant that may be part of a shape
+_RANKS = frozenset(rank.to_bytes(8, "little") for rank in range(1, 9))  # as one stored int64
 _DEEPEST_PATH = 24
 
 
@@ -78,9 +79,11 @@ def _find_constants(scope: Scope) -> None:
         # The legacy exporter stores equal weights once, and hands them out through Identity.
         if node.op == "Constant" or (node.op == "Identity" and len(node.reads) == 1 and node.reads[0] in constants):
             name = node.outputs[0] if len(node.outputs) == 1 else ""
-            if name in graph.consumers and name not in outputs and not node.domain and graph.producers[name] is node:
-                if node.op == "Identity" or not node.reads:
-                    constants[name] = node
+            is_sound = (
+                not node.domain and graph.producers.get(name) is node and (node.op == "Identity" or not node.reads)
+            )
+            if is_sound and name in graph.consumers and name not in outputs:
+                constants[name] = node
 
 
 def stored_tensor(scope: Scope, name: str) -> tuple[str, TensorProto | None]:
@@ -103,6 +106,16 @@ def _shape_arithmetic(scope: Scope) -> dict[Node, None]:
         few = len(tensor.dims) <= 1 and sum(tensor.dims) <= _MOST_SIZES
         return few and (not integer or tensor.data_type == TensorProto.INT64)
 
+    def has_few_values(node: Node) -> bool:
+        """The legacy exporter makes a shape's worth of ones with ConstantOfShape, before each Expand."""
+        value, source = node.attributes.get("value"), scope.graph.producers.get(node.reads[0])
+        if not isinstance(value, TensorProto) or value.data_type != TensorProto.INT64:
+            return False
+        if source and source.op == "Shape":
+            return all(name in sizes or is_small(name, integer=True) for name in source.reads)
+        length = stored_tensor(scope, node.reads[0])[1] if node.reads[0] in scope.constants else None
+        return length is not None and length.raw_data in _RANKS
+
     found: dict[Node, None] = {}
     sizes: set[str] = set()
     for node in scope.graph.ordered:
@@ -110,7 +123,7 @@ def _shape_arithmetic(scope: Scope) -> dict[Node, None]:
             measured = not sizes.isdisjoint(node.reads)
             if not all(name in sizes or is_small(name, integer=not measured) for name in node.reads):
                 continue
-        elif node.op not in _MEASURES:
+        elif node.op not in _MEASURES and not (node.op == "ConstantOfShape" and node.reads and has_few_values(node)):
             continue
         found[node] = None
         sizes.update(node.outputs)

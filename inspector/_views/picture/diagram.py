@@ -14,15 +14,17 @@ from inspector._views.picture.palette import printable, shortened, text_width
 from inspector._views.picture.placing import Placed, Placer
 from inspector._views.picture.svg import Painter, rect, svg_document, text
 
-FIRST_BOXES = 48  # what a first picture opens to
+SMALL_MODEL = 64  # boxes, up to which the first picture shows all
+_OVERVIEW = 26  # boxes in the first picture of a larger model
 MOST_BOXES = 2500  # what "open all" opens to
 
 
 class Diagram:
-    def __init__(self, model: Model, *, boxes: int = FIRST_BOXES, shape_arithmetic: bool = True) -> None:
+    def __init__(self, model: Model, *, boxes: int | None = None, shape_arithmetic: bool = True) -> None:
         self.model = model
         self.outline = Outline(model._document, hide_arithmetic=not shape_arithmetic)
-        self.opened = self.outline.opened_within(boxes)
+        is_small = len(self.outline.root.members) <= SMALL_MODEL
+        self.opened = self.outline.opened_within(boxes or (2 * SMALL_MODEL if is_small else _OVERVIEW))
         self.overlay: Overlay | None = None
         self._placer = Placer(model, self.outline)
         self._shown: dict[str, Item] = {}  # by id, as last painted
@@ -96,6 +98,16 @@ class Diagram:
             "tensors": [name for name, _ in numbers],
             "legend": _legend_facts(scale) if scale else None,
         }
+
+    def hosts(self) -> dict[str, str]:
+        """For each node, the id of the box that showed or held it in the last scene."""
+        found = {}
+        for item_id, item in reversed(self._shown.items()):  # of several calls of a function, the first wins
+            if item.key not in self.opened:
+                found |= dict.fromkeys(self.outline.inner_names(item), item_id)
+            if item.node or item.key not in self.opened:
+                found |= {node.name: item_id for node in item.nodes()}
+        return found
 
     def picture(self, *, marked: Item | None = None, tooltips: bool = True, window: int | None = None) -> str:
         """An SVG file's text. `window` cuts a taller picture to that height, around the marked box or from the top."""

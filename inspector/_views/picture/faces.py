@@ -76,7 +76,7 @@ def _group_rows(item: Item) -> list[Row]:
         else sorted(ops, key=lambda op: (operator_colour(op) != operator_colour("Conv"), op in _MINOR))
     )
     total = sum(1 for _ in item.nodes())
-    summary = ", ".join(shortened(op, 14) for op in main[:2]) + ", …" * (len(ops) > 2)
+    summary = ", ".join(shortened(op.replace("Normalization", "Norm"), 18) for op in main[:2]) + ", …" * (len(ops) > 2)
     return [Row("caption", summary, f"{total:,} node{'s' * (total != 1)}")]
 
 
@@ -84,7 +84,8 @@ def _node_rows(model: Model, item: Item, node: Node, depth: int) -> list[Row]:
     caption = ".".join((item.path or ())[depth:]) or node.proto.name
     if item.path is not None and caption.startswith("/"):
         caption = caption.rpartition("/")[2]
-    rows = [Row("caption", shortened(caption, 30))] if caption and caption != node.op else []
+    is_telling = caption and caption.removeprefix("node_").rstrip("_0123456789").lower() != node.op.lower()
+    rows = [Row("caption", shortened(caption, 30))] if is_telling else []
     roles = input_names(node.op, node.domain, model._document.opsets.get(node.domain))
     for position, name in enumerate(node.inputs):
         if name and item.scope.is_inline(name):
@@ -101,7 +102,8 @@ def _node_rows(model: Model, item: Item, node: Node, depth: int) -> list[Row]:
 
 def _inline_text(model: Model, scope: Scope, name: str) -> str:
     if name in scope.arithmetic:
-        return "from shapes"
+        value = None if scope.calls else model._shapes.constant(name)
+        return "from shapes" if value is None else f"= {shortened(_values_text(value.tolist()), 26)}"
     name, tensor = stored_tensor(scope, name)
     if tensor is not None:
         return shortened(tensor_text(tensor), 28)
@@ -166,9 +168,7 @@ def typed(model: Model, scope: Scope, name: str) -> str:
 def description(model: Model, item: Item) -> str:
     """The tooltip."""
     if item.kind == "group":
-        module = (
-            "" if " … " in item.label else ".".join((item.members[0].path or ())[: item.depth] if item.members else ())
-        )
+        module = "" if item.nesting else ".".join((item.members[0].path or ())[: item.depth] if item.members else ())
         counts = Counter(node.op for node in item.nodes())
         return "\n".join([module or item.label, ", ".join(f"{count} {op}" for op, count in counts.most_common(12))])
     if item.node is None:

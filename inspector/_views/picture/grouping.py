@@ -12,10 +12,11 @@ from inspector._views.picture.items import Item, Tensor
 MOST_PARTS = 100  # in one layout: dot's time grows steeply, and it holds the GIL
 _MOST_NAMELESS = 40  # boxes with no modules among them, beyond which a reader is better served by blocks
 _MOST_ENDS = 40  # inputs and outputs that stay outside of blocks
+_LEAST_GLUE = 8  # connected nodes between modules that make a block
 _FAR_READERS = 4  # a tensor that is read at more depths than this is shared, like a mask
 
 
-def make_group(key: str, label: str, members: list[Item], depth: int) -> Item:
+def _module(key: str, label: str, members: list[Item], depth: int) -> Item:
     """A module that holds nothing but another module is one group with it."""
     shared = common_prefix([member.path or () for member in members])
     return Item.group(key, ".".join([label, *shared[depth:]]), members, max(depth, len(shared)))
@@ -27,6 +28,8 @@ def split(group: Item) -> tuple[Item, ...]:
     nameless = len(parts) == len(group.members) and all(len(part.path or ()) <= group.depth for part in parts)
     if nameless and len(parts) > _MOST_NAMELESS:
         parts = _by_structure(group, parts)
+    elif not nameless:
+        parts = _gather_glue(group, parts)
     while len(parts) > (_MOST_NAMELESS if nameless else MOST_PARTS):
         shorter = _by_size(group, parts)
         if len(shorter) == len(parts):
@@ -46,10 +49,33 @@ def _by_module(group: Item) -> list[Item]:
             parts.append(members[run[0]])
         else:
             calls[name] += 1
-            part = make_group(f"{group.key}\0g{name}\0{calls[name]}", name, [members[i] for i in run], depth + 1)
+            part = _module(f"{group.key}\0g{name}\0{calls[name]}", name, [members[i] for i in run], depth + 1)
             part.label += f" ({calls[name]})" if calls[name] > 1 else ""
             parts.append(part)
     return parts
+
+
+def _gather_glue(group: Item, parts: list[Item]) -> list[Item]:
+    """Where modules do nearly all the work, a tangle of nodes between them, such as builds a mask, is one block."""
+    loose = {index for index, part in enumerate(parts) if part.node and not part.bodies}
+    if not _LEAST_GLUE <= len(loose) <= len(group.members) / 4:
+        return parts
+    owners = list(range(len(parts)))
+
+    def owner(index: int) -> int:
+        while owners[index] != index:
+            owners[index] = owners[owners[index]]
+            index = owners[index]
+        return index
+
+    for index, sources in enumerate(predecessors(parts)):
+        for source in sources & loose if index in loose else ():
+            owners[owner(source)] = index
+    gathered = []
+    for run in _runs(parts, [owner(index) for index in range(len(parts))]):
+        inside = [parts[index] for index in run]
+        gathered += [_block(group, inside)] if len(inside) >= _LEAST_GLUE else inside
+    return gathered
 
 
 def _runs(members: Sequence[Item], owners: Sequence[str | int]) -> list[list[int]]:
@@ -143,7 +169,9 @@ def _by_structure(group: Item, items: list[Item]) -> list[Item]:
     for most in (1, 2, 3):
         cuts = [index for index, count in enumerate(crossings) if count <= most]
         if max(b - a for a, b in itertools.pairwise([*cuts, len(items)])) <= len(items) * 0.7:
-            return _cut(group, items, cuts, smallest=3)
+            # A lone node after a block, such as its activation, belongs to it.
+            steps = zip([0, *cuts], cuts, [*cuts[1:], len(items)])
+            return _cut(group, items, [at for last, at, to in steps if to - at > 1 or at - last < 3], smallest=3)
     return items
 
 
@@ -158,6 +186,19 @@ def _by_size(group: Item, items: list[Item]) -> list[Item]:
     return _cut(group, items, cuts, smallest=2)
 
 
+def _block(group: Item, inside: list[Item]) -> Item:
+    """A group that is no module. It is named for its first and last parts."""
+    members = [member for item in inside for member in (item.members or (item,))]
+    named = [item for item in inside if not item.is_arithmetic] or inside
+    label = f"{named[0].label.split(' … ')[0]} … {named[-1].label.split(' … ')[-1]}"
+    # Its key must differ from that of a block around it, and outlast most edits inside it.
+    block = Item.group(f"{named[-1].key}\0b{group.nesting}", label, members, group.depth)
+    block.nesting = group.nesting + 1
+    if len(inside) <= (_MOST_NAMELESS if len(members) == len(inside) else MOST_PARTS):
+        block.parts = tuple(inside)
+    return block
+
+
 def _cut(group: Item, items: list[Item], cuts: list[int], *, smallest: int) -> list[Item]:
     ends = [item for item in items if item.kind in ("input", "missing", "output")]
     outside = set(ends if len(ends) <= _MOST_ENDS and not group.scope.outer and not group.scope.calls else ())
@@ -167,11 +208,7 @@ def _cut(group: Item, items: list[Item], cuts: list[int], *, smallest: int) -> l
         if len(inside) < smallest:
             parts += items[start:end]
             continue
-        members = [member for item in inside for member in (item.members or (item,))]
-        first, last = inside[0].label.split(" … ")[0], inside[-1].label.split(" … ")[-1]
-        block = Item.group(f"{members[0].key}\0b{len(items)}", f"{first} … {last}", members, group.depth)
-        if len(inside) <= _MOST_NAMELESS or len(members) > len(inside):
-            block.parts = tuple(inside) if len(inside) <= MOST_PARTS else None
+        block = _block(group, inside)
         parts += [item for item in items[start:end] if item in outside and item.kind != "output"]
         parts += [block, *(item for item in items[start:end] if item in outside and item.kind == "output")]
     return parts

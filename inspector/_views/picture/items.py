@@ -62,6 +62,7 @@ class Item:
     bodies: tuple[tuple[str, Graph], ...] = ()
     members: tuple[Item, ...] = ()  # a group's boxes at any depth, in run order
     depth: int = 0  # how much of its members' paths a group stands for
+    nesting: int = 0  # for a group that is no module: one more than for the group that it was cut from
     parts: tuple[Item, ...] | None = None  # what it shows when it is open; worked out on first use
 
     @classmethod

@@ -87,7 +87,7 @@ class Outline:
         return self._inner[graph]
 
     def trail(self, name: str) -> tuple[Item, ...]:
-        """The groups around a node, outermost first, and then its box. Empty if it has none, as in an unused function."""
+        """The groups around a node, outermost first, and then its box. Empty for one in an unused function."""
         if name not in self._trails:
             node, trail, item = self.document.nodes.get(name), [], self.root
             while node and item.opens and item.node is not node and node not in item.folded and len(trail) < _DEEPEST:
@@ -99,7 +99,7 @@ class Outline:
         return self._trails[name]
 
     def opened_within(self, budget: int, start: Item | None = None) -> set[str]:
-        """The keys of the groups to open so that about this many boxes show. Groups that differ only in their number,
+        """The keys of the groups to open so that at most this many boxes and frames show. Groups that differ only in their number,
         such as the layers of an encoder, open together; the largest go first."""
         shown = list(self.parts(start or self.root))
         count, opened = len(shown), set()
@@ -110,7 +110,7 @@ class Outline:
                 kinds.setdefault(f"{parent}/{re.sub(r'[0-9]+', '', item.label)}", []).append((item, level))
             kind = max(kinds, key=lambda key: max(self.size(item) for item, _ in kinds[key]))
             for item, _ in kinds[kind]:
-                count += len(self.parts(item)) - 1
+                count += len(self.parts(item))
                 if count > budget:
                     return opened
             chosen = dict(kinds[kind])

@@ -6,7 +6,8 @@ from functools import cache, lru_cache
 
 FONT = "Helvetica, Arial, 'Liberation Sans', sans-serif"
 PAPER, INK, MUTED, LINE, BORDER = "#ffffff", "#1f2328", "#636c76", "#7d8590", "#c3c9d1"
-FRAME, GROUP, END, ACCENT, MISSING = "#64748b", "#eef2f7", "#e7eaee", "#1976d2", "#c43d00"
+FRAMES = ("#f3f5f8", "#fbfcfd")
+GROUP, END, ACCENT, MISSING = "#e3e8ef", "#e7eaee", "#1976d2", "#c43d00"
 
 # Each kind's colour, dark enough for white text, and the operators that it takes. The first match wins.
 KINDS = {

@@ -18,7 +18,7 @@ from inspector._graph.errors import InspectorError
 from inspector._views.picture.palette import text_width
 
 _LONGEST_SIDE, _MOST_PIXELS, _LEAST_SCALE = 32000, 60e6, 0.6
-_NARROWER = 0.92  # matplotlib's DejaVu is wider than the Helvetica that the boxes are measured for
+_NARROWER = 0.88  # matplotlib's DejaVu is wider than the Helvetica that the boxes are measured for
 
 
 def png(svg: str) -> bytes:
@@ -52,7 +52,7 @@ def _paint(renderer: RendererAgg, group: ElementTree.Element, x: float, y: float
             is_bold, nominal = get("font-weight") == "bold", float(get("font-size", size))
             font = FontProperties("DejaVu Sans", weight="bold" if is_bold else "normal", size=nominal * scale)
             width = renderer.get_text_width_height_descent(element.text, font, False)[0]
-            shrink = min(_NARROWER, 1.03 * text_width(element.text, nominal, is_bold) * scale / max(width, 1))
+            shrink = min(_NARROWER, 1.08 * text_width(element.text, nominal, is_bold) * scale / max(width, 1))
             font.set_size(nominal * scale * shrink)
             shift = width * shrink * {"middle": 0.5, "end": 1.0}.get(get("text-anchor", ""), 0.0)
             context.set_foreground(get("fill", "black"))
@@ -63,7 +63,7 @@ def _paint(renderer: RendererAgg, group: ElementTree.Element, x: float, y: float
             context.set_linewidth(float(get("stroke-width", 1)) * scale if get("stroke") else 0)
             if dashes := get("stroke-dasharray"):
                 context.set_dashes(0, [float(length) * scale for length in dashes.split()])
-            fill = None if get("fill") == "none" else to_rgba(get("fill", "black"), float(get("fill-opacity", 1)))
+            fill = None if get("fill") == "none" else to_rgba(get("fill", "black"))
             outline = _path(get("d", "")) if tag == "path" else _rectangle(element.attrib)
             renderer.draw_path(context, outline, transform, fill)
 

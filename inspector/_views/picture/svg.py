@@ -23,11 +23,9 @@ from inspector._views.picture.faces import (
     typed,
 )
 from inspector._views.picture.items import Item, Scope, Tensor
+from inspector._views.picture.labels import Room, along
 from inspector._views.picture.palette import printable, shortened, text_width
 from inspector._views.picture.placing import Placed, Route
-
-Rectangle = tuple[float, float, float, float]  # left, top, right, bottom
-_LABEL_SIZE = 10
 
 
 def escaped(text: str) -> str:
@@ -67,12 +65,12 @@ class Painter:
         self.tensors: dict[Tensor, int] = {}  # those on edges, numbered
 
     def paint(self, root: Placed) -> str:
-        return "".join(self._inside(root, (0, 0), None))
+        return "".join(self._inside(root, (0, 0), None, 0))
 
     def _title(self, content: str) -> str:
         return f"<title>{escaped(content)}</title>" if self._tooltips else ""
 
-    def _inside(self, group: Placed, origin: Point, parent: str | None) -> Iterator[str]:
+    def _inside(self, group: Placed, origin: Point, parent: str | None, level: int) -> Iterator[str]:
         yield from map(self._edge, group.routes)
         if parent:
             yield from self._frame_title(group)
@@ -87,9 +85,10 @@ class Painter:
                 yield self._title(description(self._model, item)) if self._tooltips else ""
                 yield from self._box(item, part.face)
             else:
-                more = f' rx="8" fill-opacity=".055" stroke="{palette.BORDER}"'
-                yield rect("og-body og-frame", 0, 0, *part.shape[:2], palette.FRAME, more)
-                yield from self._inside(part, corner, item.id)
+                # Two tints take turns, so that a deep group is no darker than a shallow one.
+                more = f' rx="8" stroke="{palette.BORDER}"'
+                yield rect(f"og-body og-frame{level % 2}", 0, 0, *part.shape[:2], palette.FRAMES[level % 2], more)
+                yield from self._inside(part, corner, item.id, level + 1)
             if item is self._marked:
                 ring = f' rx="8" stroke="{palette.ACCENT}" stroke-width="3"'
                 yield rect("og-ring", -4, -4, part.shape.width + 8, part.shape.height + 8, "none", ring)
@@ -182,7 +181,7 @@ class Painter:
         path = f"M{first[0]:.0f} {first[1]:.0f}C" + " ".join(f"{x:.0f} {y:.0f}" for x, y in rest)
         if route.has_arrow:
             x, y = rest[-1]
-            before = _along(route.points[-4:], 0.85)
+            before = along(route.points[-4:], 0.9)
             angle = math.atan2(y - before[1], x - before[0])
             wings = [f"{round(x) - 6 * math.cos(angle + a):.1f} {y - 6 * math.sin(angle + a):.1f}" for a in (-0.5, 0.5)]
             path += f"M{wings[0]}L{x:.0f} {y:.0f}L{wings[1]}"
@@ -195,43 +194,15 @@ class Painter:
         return f'<g class="og-edge" {facts}>{self._title(title)}{line}<path class="og-hit" d="{path}" fill="none"/></g>'
 
     def _labels(self, group: Placed) -> Iterator[str]:
-        """Each tensor's shape, once, near where it starts. One that finds no free place is left to the tooltip."""
-        taken: list[Rectangle] = [(x, y, x + p.shape.width, y + p.shape.height) for (x, y), p in group.parts]
-        if self._scale:
-            taken += [(right - 44, top - 11, right + 6, top) for _, top, right, _ in taken]
-        labelled = set()
+        """Each tensor's shape, once. One that finds no free place is left to the tooltip."""
+        routes: dict[tuple[Tensor, ...], list[Route]] = {}
         for route in group.routes:
-            if not (route.tail and route.head) or route.tensors in labelled:
-                continue
-            name, scope = route.tensors[0]
+            if route.tail and route.head:
+                routes.setdefault(route.tensors, []).append(route)
+        room = Room(group, badges=bool(self._scale))
+        for tensors, options in routes.items():
+            name, scope = tensors[0]
             label = dims_text(tensor_type(self._model, self._scopes[scope], name))
-            label = shortened(label, 44) + f" +{len(route.tensors) - 1}" * (len(route.tensors) > 1)
-            width = text_width(label, _LABEL_SIZE)
-            for left, y in _places(route, width) if label else ():
-                area = (left - 1, y - 6, left + width + 1, y + 6)
-                if area[0] > 0 and area[2] < group.shape.width and not any(_overlap(area, other) for other in taken):
-                    taken.append(area)
-                    labelled.add(route.tensors)
-                    yield text("og-label", left, y + 3.5, label, palette.MUTED)
-                    break
-
-
-def _along(points: tuple[Point, ...], share: float) -> Point:
-    weights = ((1 - share) ** 3, 3 * share * (1 - share) ** 2, 3 * share**2 * (1 - share), share**3)
-    return sum(w * x for w, (x, _) in zip(weights, points)), sum(w * y for w, (_, y) in zip(weights, points))
-
-
-def _places(route: Route, width: float) -> Iterator[Point]:
-    """Where a label may start: beside the edge, or across it, ever further from its start."""
-    samples = [_along(route.points[:4], step / 12) for step in range(13)]
-    start = route.points[0][1]
-    for drop in (11, 24, 38):
-        x = min(samples, key=lambda point: abs(point[1] - start - drop))[0]
-        goes_right = samples[-1][0] > samples[0][0] + 24
-        for left in (x - width - 6, x + 10) if goes_right else (x + 6, x - width - 6):
-            yield left, start + drop
-    yield route.points[0][0] - width / 2, start + 11
-
-
-def _overlap(a: Rectangle, b: Rectangle) -> bool:
-    return a[0] < b[2] and b[0] < a[2] and a[1] < b[3] and b[1] < a[3]
+            label = shortened(label, 44) + f" +{len(tensors) - 1}" * (len(tensors) > 1)
+            if label and (place := room.take(options, text_width(label, ROW_SIZE))):
+                yield text("og-label", place[0], place[1] + 3.5, label, palette.MUTED)

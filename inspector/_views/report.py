@@ -1,0 +1,118 @@
+"""`oi.report`: one HTML file to attach to a bug report. It needs no network, and holds no weights or local paths."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from functools import cached_property
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from inspector._graph.atomic import write_atomically
+from inspector._graph.errors import InspectorError
+from inspector._graph.findings import SEVERITIES, Finding
+from inspector._graph.plain import plain
+from inspector._graph.progress import report as progress
+from inspector._model.loading import ModelLike, load
+from inspector._model.model import Model
+from inspector._views.html import card, findings_list, note, paragraph
+from inspector._views.overlay import Overlay, as_overlay, findings_overlay
+from inspector._views.report_page import page, versions
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Report:
+    """What `oi.report` found. `save` writes it as one HTML file."""
+
+    def __init__(
+        self,
+        model: Model,
+        comparison: Any,
+        findings: Iterable[Finding],
+        results: tuple[Any, ...],
+        overlay: Overlay | None,
+    ) -> None:
+        self.model = model
+        self.comparison = comparison
+        self.findings = tuple(findings)
+        self._results, self._overlay = results, overlay
+
+    @cached_property
+    def html(self) -> str:
+        """The text of the file."""
+        progress("Drawing the report")
+        return page(self.model, self.comparison, self.findings, self._results, self._overlay)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the file. A save that fails leaves what was there before."""
+        return write_atomically(path, self.html)
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per finding: severity, rule, node, message."""
+        import pandas as pd
+
+        rows = [(f.severity, f.rule, f.node, f.message) for f in self.findings]
+        return pd.DataFrame(rows, columns=["severity", "rule", "node", "message"])
+
+    def to_dict(self) -> dict[str, Any]:
+        """The model's summary, the comparison, the findings and the versions, in JSON's types."""
+        facts = {"model": self.model, "comparison": self.comparison, "findings": self.findings}
+        return plain(facts | {"versions": versions()})
+
+    def __repr__(self) -> str:
+        verdict = "no reference" if self.comparison is None else self.comparison.verdict
+        return f"Report: {verdict}, {len(self.findings):,} finding{'s' * (len(self.findings) != 1)}"
+
+    def _repr_html_(self) -> str:
+        return card(paragraph(repr(self)), findings_list(self.findings, 5), note('Write it with .save("report.html").'))
+
+
+def report(
+    model: ModelLike,
+    reference: Any = None,
+    inputs: Any = None,
+    *,
+    target: Any = None,
+    results: Iterable[Any] = (),
+    overlay: Any = None,
+    rtol: float | None = None,
+    atol: float | None = None,
+    outputs: Any = None,
+    runtime: Any = None,
+) -> Report:
+    """Lint the model and compare it with the reference or, given only inputs, run it to look for NaN.
+
+    `results` are further results of this model to include, such as a profile. A comparison among them is used in place
+    of a new one. `overlay` colours the graph. The other options go to `oi.lint` and `oi.compare`.
+    """
+    from inspector._lint.lint import lint
+
+    model = load(model)
+    extras = list(results) if isinstance(results, Iterable) and not hasattr(results, "model") else [results]
+    for result in extras:
+        if not (hasattr(result, "model") and hasattr(result, "_repr_html_")):
+            raise InspectorError(
+                f"results takes what compare, trace, profile or plan_memory returned, not {result!r:.80}."
+            )
+    chosen = None if overlay is None else as_overlay(overlay)
+    if chosen:
+        chosen.check(model._document.nodes)
+    findings = list(lint(model, target=target).findings)
+    comparison = None if reference is not None else next((r for r in extras if hasattr(r, "culprit")), None)
+    extras = [result for result in extras if result is not comparison]
+    if reference is not None:
+        from inspector._compare.compare import compare
+
+        comparison = compare(model, reference, inputs, rtol=rtol, atol=atol, outputs=outputs, runtime=runtime)
+    elif inputs is not None and comparison is None:
+        from inspector._runtime.trace import trace
+
+        extras.insert(0, trace(model, inputs, memory="low", runtime=runtime))
+    measured = [result for result in (comparison, *extras) if result is not None]
+    findings = [*(finding for result in measured for finding in getattr(result, "findings", ())), *findings]
+    distinct = {(f.rule, f.node, f.message): f for f in findings}.values()
+    findings = sorted(distinct, key=lambda finding: SEVERITIES.index(finding.severity))
+    overlays = [as_overlay(result) for result in measured if hasattr(result, "_overlay")] + [findings_overlay(findings)]
+    return Report(model, comparison, findings, tuple(extras), chosen or next((o for o in overlays if o.values), None))

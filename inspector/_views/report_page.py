@@ -1,0 +1,151 @@
+"""The HTML of a report."""
+
+import base64
+import hashlib
+import html
+import json
+import os
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from importlib.metadata import PackageNotFoundError, version
+from pathlib import Path
+from typing import Any
+
+from inspector._graph.findings import Finding
+from inspector._model.model import Model
+from inspector._views.figure import figure_svg
+from inspector._views.html import Html, badge, card, frame_table, join, note, paragraph, table, tag
+from inspector._views.overlay import Overlay
+from inspector._views.picture.assets import static_text, viewer_script
+from inspector._views.picture.diagram import MOST_BOXES, Diagram
+
+_PACKAGES = ("onnx-inspector", "onnx", "onnxruntime", "numpy", "torch")
+_MOST_FINDINGS = 200
+_VERDICT_TONES = {"match": "good"}
+
+
+def versions() -> dict[str, str]:
+    found = {}
+    for package in _PACKAGES:
+        try:
+            found[package] = version(package)
+        except PackageNotFoundError:  # PyTorch is an extra, and onnxruntime has builds under other names
+            if loaded := getattr(sys.modules.get(package), "__version__", None):
+                found[package] = loaded
+    return found | {"Python": platform.python_version(), "system": f"{platform.system()} {platform.machine()}"}
+
+
+def page(
+    model: Model, comparison: Any, findings: Sequence[Finding], results: Sequence[Any], overlay: Overlay | None
+) -> str:
+    name = model.to_dict()["name"] or "model"
+    culprit = None if comparison is None else comparison.culprit
+    before = [tag("h1", name), *_verdict(comparison), tag("h2", "Findings"), *_findings(model, findings)]
+    after = [] if comparison is None else list(_measurements(comparison))
+    for result in results:
+        title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(result).__name__).capitalize()
+        after += [tag("h2", title), Html(result._repr_html_()), *_plot(result)]
+    after += [tag("h2", "Model"), Html(model._repr_html_())]
+    after += [tag("h2", "Versions"), card(table(("", "version"), versions().items()))]
+    prose = join(*before, tag("h2", "Graph"), tag("div", id="graph"), *after)
+    # No "<" is left in the data, so no name can end the element.
+    data = json.dumps(_graph_data(model, overlay, culprit), separators=(",", ":")).replace("<", "\\u003c")
+    script = f"{viewer_script()}\n{static_text('report.js')}"
+    digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    policy = f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:"
+    return (
+        '<!DOCTYPE html>\n<html lang="en"><head><meta charset="utf-8">'
+        f'<meta http-equiv="Content-Security-Policy" content="{policy}">'
+        '<meta name="viewport" content="width=device-width, initial-scale=1">'
+        f"{_without_paths(tag('title', f'{name}: onnx-inspector report'), model)}"
+        f"<style>{static_text('viewer.css')}{static_text('report.css')}</style></head>\n"
+        f"<body>{_without_paths(prose, model)}\n"
+        f'<script type="application/json" id="graph-data">{data}</script>\n<script type="module">{script}</script>'
+        "</body></html>\n"
+    )
+
+
+def _link(node: str | None, label: str) -> Html:
+    return tag("span") if node is None else tag("button", label, type="button", data_node=node)
+
+
+def _verdict(comparison: Any) -> Iterator[Html]:
+    if comparison is None:
+        yield note("No reference was given, so this report does not say whether the model's numbers are right.")
+        return
+    facts: list[object] = [badge(comparison.verdict, _VERDICT_TONES.get(comparison.verdict, "bad"))]
+    if comparison.cause != "none":
+        facts += ["   cause: ", tag("b", comparison.cause)]
+    if comparison.culprit is not None:
+        facts += ["   node: ", _link(comparison.culprit, comparison.culprit)]
+    yield card(paragraph(*facts), paragraph(comparison.summary))
+
+
+def _findings(model: Model, findings: Sequence[Finding]) -> Iterator[Html]:
+    for finding in findings[:_MOST_FINDINGS]:
+        tone = "bad" if finding.severity == "error" else finding.severity
+        node = finding.node if finding.node in model._document.nodes else None
+        message = tag("div", finding.message, " ", tag("code", f"[{finding.rule}]"))
+        yield tag("div", tag("span", badge(finding.severity, tone)), message, _link(node, "show"), class_="finding")
+    if len(findings) > _MOST_FINDINGS:
+        yield note(f"and {len(findings) - _MOST_FINDINGS:,} more findings")
+    if not findings:
+        yield note("None.")
+
+
+def _measurements(comparison: Any) -> Iterator[Html]:
+    outputs = comparison.outputs().dropna(axis="columns", how="all")
+    if len(outputs):
+        yield join(tag("h2", "Outputs"), card(frame_table(outputs, 50)))
+    layers = comparison.layers()
+    if len(layers):
+        counts = ", ".join(f"{count:,} {status}" for status, count in layers["status"].value_counts().items())
+        yield join(
+            tag("h2", "Tensors"), note(f"{counts}. An unpaired tensor has no twin in the reference to check it by.")
+        )
+        yield from _plot(comparison)
+        wrong = layers[layers["status"].isin(["mismatch", "nonfinite"])]
+        if len(wrong):
+            columns = ["op", "status", "error", "nan", "inf", "module", "source"]
+            shown = wrong[columns].dropna(axis="columns", how="all")
+            yield card(paragraph("The first that differ:"), frame_table(shown, 10))
+
+
+def _plot(result: Any) -> Iterator[Html]:
+    if hasattr(result, "plot"):
+        yield figure_svg(lambda figure: result.plot(ax=figure.subplots()), 900, 300)[1]
+
+
+def _graph_data(model: Model, overlay: Overlay | None, selected: str | None) -> dict[str, Any]:
+    """An overview and a detailed scene, and the box of each node in the latter."""
+    diagram = Diagram(model)
+    diagram.overlay = overlay
+    if selected is not None:
+        diagram.reveal(selected)
+    scenes = [diagram.scene()]
+    more = diagram.outline.opened_within(MOST_BOXES) - diagram.opened
+    if more:
+        diagram.opened |= more
+        scenes.append(diagram.scene())
+    return {"scenes": scenes, "selected": selected, "hosts": diagram.hosts(), "index": diagram.search_index()}
+
+
+def _without_paths(markup: str, model: Model) -> str:
+    """Messages may name a file on this machine. Of a path in a folder that tells of the user, the last part is kept."""
+    folders = [Path.home(), Path.cwd(), Path(tempfile.gettempdir()), Path(sys.prefix), Path(sys.base_prefix)]
+    folders += [model.path.parent] if model.path else []
+    spellings = {str(path) for folder in folders for path in (folder, folder.resolve()) if path != path.parent}
+    spellings |= {spelling.replace("\\", "\\\\") for spelling in spellings}  # as repr writes them
+    starts = "|".join(re.escape(html.escape(spelling)) for spelling in sorted(spellings, key=len, reverse=True))
+    names = {*model._document.nodes, *model._shapes.types}
+
+    def shorten(match: re.Match[str]) -> str:
+        path = html.unescape(match[0])
+        if path.rstrip(".,:;)") in names:  # the legacy exporter's names look like paths
+            return match[0]
+        return html.escape(f"…{os.sep}{os.path.basename(path)}" if match[1] else "…")
+
+    return re.sub(rf"(?<![\w<./])(?:{starts})(?![\w-])((?:[/\\][^\s<>\"&]*)?)", shorten, markup)

@@ -1,0 +1,103 @@
+"""Netron's viewer, from the installed package, in a sandboxed frame. It is fed over the widget's own channel."""
+
+from __future__ import annotations
+
+import json
+import re
+import zlib
+from functools import cache
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+
+import anywidget
+import traitlets
+
+from inspector._graph.errors import InspectorError
+from inspector._model.model import Model
+from inspector._widgets.panel import Panel, asset
+from inspector._widgets.session import Session
+
+_VIEWER = ("view", "browser", "base", "grapher", "dagre")
+_READERS = ("onnx", "onnx-proto", "protobuf", "text", "json", "zip", "tar", "flatbuffers", "message")
+# With this the frame can reach no host, whatever Netron's code tries.
+_POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:"
+
+
+class _NetronView(anywidget.AnyWidget):
+    _esm = asset("netron.js")
+
+    revision = traitlets.Int(0).tag(sync=True)
+    selected = traitlets.Unicode(None, allow_none=True).tag(sync=True)
+
+
+class NetronPanel(Panel):
+    """The edited model in Netron, with inferred shapes and without its large weights."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._view = _NetronView()
+        self._view.on_msg(lambda _widget, message, _buffers: self.guarded(self._receive)(message))
+        self._model: Model | None = None
+        self.set_body(self._view)
+        self.follow(self._redraw, "model", "selected")
+
+    def _redraw(self) -> None:
+        with self._view.hold_sync():
+            self._view.revision += self.session.model is not self._model
+            self._model, self._view.selected = self.session.model, self.session.selected
+
+    def _receive(self, message: dict[str, Any]) -> None:
+        match message:
+            case {"action": "sources"}:
+                self._view.send(message, [_packed_sources()])
+            case {"action": "model"}:
+                self._view.send(message, [weightless(self.session.model)])
+            case {"action": "select", "node": node} if node in self.session.model._document.nodes:
+                self.session.selected = node
+            case {"action": "failed", "text": text}:
+                raise _failure(text)
+
+
+def weightless(model: Model) -> bytes:
+    """The file that Netron is shown. Each node has its unique name, and each tensor the shape that we inferred."""
+    graph, proto = model._document.graph, model._document.skeleton(addressed=True)
+    outputs = set(graph.output_names)
+    types = {name: model._type(name) for name in graph.producers if name not in outputs}
+    known = {name: kind for name, kind in types.items() if kind.elem_type and not kind.container}
+    del proto.graph.value_info[:]
+    proto.graph.value_info.extend(value for value in graph.value_info if value.name not in known)
+    proto.graph.value_info.extend(kind.value_info(name) for name, kind in known.items())
+    return proto.SerializeToString()
+
+
+def _failure(cause: object) -> InspectorError:
+    return InspectorError(
+        f"Netron {version('netron')} could not show this model: {cause}\n"
+        "The Graph panel does not depend on it. This view is tested with netron 9.3."
+    )
+
+
+@cache
+def _packed_sources() -> bytes:
+    def read(name: str) -> str:
+        return (files("netron") / name).read_text(encoding="utf-8")
+
+    try:
+        page, styles, operators = read("index.html"), read("grapher.css"), json.loads(read("onnx-metadata.json"))
+        modules = {name: read(f"{name}.js") for name in (*_VIEWER, *_READERS)}
+    except OSError as error:
+        raise _failure(error) from error
+    page = re.sub(r'<link [^>]*>|<script [^>]*></script>|<meta http-equiv="Content-Security-Policy"[^>]*>', "", page)
+    ours = f'<style>{styles}</style><script type="module">{asset("netron-frame.js")}</script>'
+    page = page.replace("<head>", f'<head><meta http-equiv="Content-Security-Policy" content="{_POLICY}">', 1)
+    if _POLICY not in page:
+        raise _failure("its page has changed")
+    for operator in operators:
+        operator.pop("examples", None)  # most of the file
+    sources = {
+        "page": page.replace("</head>", f"{ours}</head>", 1),
+        "modules": modules,
+        "metadata": json.dumps(operators),
+    }
+    return zlib.compress(json.dumps(sources).encode(), 1)
