@@ -14,6 +14,7 @@ from inspector._graph.findings import Finding
 from inspector._graph.graph import Node
 from inspector._graph.progress import report
 from inspector._runtime.failure import Failure, names_in, readable
+from inspector._runtime.float16 import narrowing, twin_of, uses_float16, widening
 from inspector._runtime.memory import Memory, budget_for
 from inspector._runtime.options import Runtime, resolved
 from inspector._runtime.process import Clock, RunFailed, TimedOut, ask
@@ -62,11 +63,14 @@ def execute(
     runtime, budget, graph = resolved(runtime), budget_for(memory), document.graph
     store = ValueStore(budget.store) if store is None else store
     keep = None if keep is None else list(dict.fromkeys(keep))
-    runner = Runner(document, values, graph.ordered if nodes is None else tuple(nodes), keep, runtime, store)
-    runner.segment_bytes, runner.most_nodes = budget.segment, 1 if store_float16 else runner.most_nodes
+    ordered = graph.ordered if nodes is None else tuple(nodes)
+    runner = Runner(document, values, ordered, keep, runtime, store, budget.segment, store_float16=store_float16)
     deployed = nodes is None and keep and set(keep) <= set(graph.output_names) and not store_float16
-    if deployed and (runtime.optimize or memory in ("full", "auto", None)) and graph.weight_names.isdisjoint(values):
-        runner.run_whole(frugal=memory not in ("full", "auto", None))
+    if deployed and not any(name in values for name in graph.weight_names):
+        ample = memory in ("full", "auto", None)
+        # Cuts would change what the optimiser does, and which float16 nodes compute in float32.
+        if ample or runtime.optimize or uses_float16(document, ordered):
+            runner.run_whole(frugal=not ample)
     runner.advance(len(runner.nodes))
     return runner.result()
 
@@ -82,12 +86,17 @@ class Runner:
         keep: Sequence[str] | None,
         runtime: Runtime,
         store: MutableMapping[str, np.ndarray],
+        segment_bytes: int | None,
+        *,
+        store_float16: bool = False,
     ) -> None:
         self.document, self.given, self.nodes, self.runtime, self.store = document, given, nodes, runtime, store
         self.position = 0
         self.failure: Failure | None = None
-        self.segment_bytes: int | None = None
-        self.most_nodes = len(nodes) if runtime.optimize else _MOST_NODES
+        self.segment_bytes = segment_bytes
+        self.most_nodes = 1 if store_float16 else len(nodes) if runtime.optimize else _MOST_NODES
+        self._has_twins = not store_float16 and uses_float16(document, nodes)
+        self._twins: dict[str, np.ndarray] = {}
         self.clock = Clock(runtime.timeout)
         self._keep = None if keep is None else dict.fromkeys(keep)
         self._last_read = {name: index for index, node in enumerate(nodes) for name in node.reads}
@@ -136,6 +145,7 @@ class Runner:
         self.store[name] = value
         self._made.add(name)
         self._constants.pop(name, None)
+        self._twins.pop(name, None)
 
     def result(self) -> Execution:
         for name in self._keep or ():
@@ -189,18 +199,47 @@ class Runner:
         made = list(dict.fromkeys(name for node in nodes for name in node.outputs if name))
         if made:
             wanted = [name for name in made if self._needed(name, end)] or made[-1:]
-            # The version converter needs sizes, and the optimiser does more with them.
-            exact = bool(self.runtime.optimize) or self.document.opsets.get("", 7) < 7
-            packed = pack_nodes(
-                self.document, [*constants, *nodes], feeds, weights, wanted, self._containers, exact_shapes=exact
-            )
-            self._take(self._ask(packed, feeds, wanted, alone=len(nodes) == 1), nodes, end)
+            run = [*constants, *nodes]
+            reply = self._run_with_twins(run, feeds, weights, wanted, end) if self._has_twins else None
+            self._take(reply or self._run(run, feeds, weights, wanted, alone=len(nodes) == 1), nodes, end)
         for name in feeds:
+            if self._last_read[name] < end:
+                self._twins.pop(name, None)
             if name in self._made and not self._needed(name, end):
-                self.store.pop(name, None) if isinstance(self.store, dict) else self.store.__delitem__(name)
+                del self.store[name]
         self._constants.update((node.outputs[0], node) for node in nodes if _is_constant(node))
         self._length = max(self._length or 1, 2 * len(nodes))
         self.position = end
+
+    def _run(
+        self, nodes: list[Node], feeds: dict[str, Any], weights: list[str], wanted: list[str], **flags: bool
+    ) -> dict[str, Any]:
+        # The version converter needs sizes, and the optimiser does more with them.
+        exact = bool(self.runtime.optimize) or self.document.opsets.get("", 7) < 7
+        packed = pack_nodes(self.document, nodes, feeds, weights, wanted, self._containers, exact_shapes=exact)
+        return self._ask(packed, {} if flags.get("types_only") else feeds, wanted, **flags)
+
+    def _run_with_twins(
+        self, nodes: list[Node], feeds: dict[str, Any], weights: list[str], wanted: list[str], end: int
+    ) -> dict[str, Any] | None:
+        """None where a plain run is to be made: it needs no twin, or it will say better what is wrong."""
+        incoming = [name for name in feeds if name in self._twins]
+        outgoing = [name for name in wanted if self._last_read.get(name, -1) >= end]
+        try:
+            types = self._run(nodes, feeds, weights, outgoing, types_only=True)["types"] if outgoing else {}
+        except TimedOut:
+            raise
+        except RunFailed:
+            return None
+        outgoing = [name for name in outgoing if types[name] == "tensor(float16)"]
+        if not (incoming or outgoing):
+            return None
+        nodes = [*map(narrowing, incoming), *nodes, *(node for name in outgoing for node in widening(name))]
+        feeds = {name: value for name, value in feeds.items() if name not in incoming}
+        feeds.update((twin_of(name), self._twins[name]) for name in incoming)
+        reply = self._run(nodes, feeds, weights, [*wanted, *map(twin_of, outgoing)])
+        self._twins.update((name, reply["values"].pop(twin_of(name))) for name in outgoing)
+        return reply
 
     def _needed(self, name: str, position: int) -> bool:
         return self._keep is None or name in self._keep or self._last_read.get(name, -1) >= position
@@ -239,9 +278,8 @@ class Runner:
                 self._containers[name] = declared.type
 
     def _ask(self, packed: Packed, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
-        request = {"model": packed.model, "folder": packed.folder, "feeds": feeds, "outputs": outputs}
         try:
-            reply = ask({"frugal": True, "lenient": True, "alone": False, **request, **flags}, self.runtime, self.clock)
+            reply = ask(packed.request(feeds, outputs, **flags), self.runtime, self.clock)
         except RunFailed:
             packed.check_unchanged()
             raise

@@ -12,9 +12,9 @@ from onnx import ModelProto, TensorProto, TypeProto
 from inspector._graph.document import Document, Function
 from inspector._graph.graph import Graph, Node
 from inspector._graph.sources import Source, reference_of
-from inspector._runtime.scratch import no_room, scratch
+from inspector._graph.storage import stored_tensors
+from inspector._runtime.scratch import scratch
 from inspector._runtime.values import type_proto_of
-from inspector._runtime.worker.tensors import stored_tensors
 
 
 @dataclass(frozen=True)
@@ -23,19 +23,20 @@ class Packed:
     folder: str  # what the locations of its weights are relative to
     sources: tuple[Source, ...]
 
+    def request(self, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
+        """`frugal`: hold on to no memory. `lenient`: adapt versions. `alone`: one node, which may fall back."""
+        flags = {"frugal": True, "lenient": True, "alone": False, "types_only": False, **flags}
+        return {"model": self.model, "folder": self.folder, "feeds": feeds, "outputs": outputs, **flags}
+
     def check_unchanged(self) -> None:
         """Raises if a file was written again while the worker read it."""
         for source in self.sources:
-            source.on_disk(scratch.folder())
+            source.check()
 
 
-def pack_whole(document: Document, outputs: Iterable[str] = ()) -> Packed:
-    """The model as its file has it, but that every node has a name. `outputs` are added to its own."""
-    proto = document.skeleton(addressed=True)
-    for name in outputs:
-        if name not in document.graph.output_names:
-            proto.graph.output.add(name=name)
-    return _packed(proto, document)
+def pack_whole(document: Document) -> Packed:
+    """The model as its file has it, but that every node has a name."""
+    return _packed(document.skeleton(addressed=True), document)
 
 
 def pack_nodes(
@@ -113,16 +114,13 @@ def _packed(proto: ModelProto, document: Document) -> Packed:
     """onnxruntime takes one folder for all weights, so locations are made relative to the files' common root."""
     entries = [
         entry
-        for tensor in (stored_tensors(proto) if document.sources else ())
+        for tensor, *_ in (stored_tensors(proto) if document.sources else ())
         if tensor.data_location == TensorProto.EXTERNAL
         for entry in tensor.external_data
         if entry.key == "location"
     ]
     sources = {key: document.sources[key] for key in {entry.value for entry in entries}}
-    try:
-        paths = {key: source.on_disk(scratch.folder()) for key, source in sources.items()}
-    except OSError as error:
-        raise no_room(error) from None
+    paths = {key: source.on_disk(scratch.folder()) for key, source in sources.items()}
     root = os.path.commonpath([path.parent for path in paths.values()]) if paths else ""
     locations = {key: Path(path).relative_to(root).as_posix() for key, path in paths.items()}
     for entry in entries:

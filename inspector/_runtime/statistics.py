@@ -1,11 +1,12 @@
 """Summary numbers of a tensor."""
 
 import math
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from inspector._graph.types import is_float
+from inspector._graph.types import Dim, is_float
 
 _CHUNK = 2**18  # elements; a chunk stays in the cache for all passes over it
 
@@ -38,7 +39,21 @@ def statistics(value: Any) -> Statistics:
     return Statistics(low, high, total / count, nan, inf) if count else Statistics(nan=nan, inf=inf)
 
 
-def _chunks(value: Any) -> Any:
+def combined(parts: Sequence[Statistics], sizes: Sequence[Dim]) -> Statistics:
+    """The statistics of several tensors together. The mean is NaN where one's size is not known."""
+    nan, inf = sum(part.nan for part in parts), sum(part.inf for part in parts)
+    counted = [
+        (part, size - part.nan - part.inf if isinstance(size, int) else math.nan)
+        for part, size in zip(parts, sizes)
+        if not math.isnan(part.min)
+    ]
+    if not counted:
+        return Statistics(nan=nan, inf=inf)
+    mean = sum(part.mean * count for part, count in counted) / sum(count for _, count in counted)
+    return Statistics(min(part.min for part, _ in counted), max(part.max for part, _ in counted), mean, nan, inf)
+
+
+def _chunks(value: Any) -> Iterator[np.ndarray]:
     if isinstance(value, list):
         for item in value:
             yield from _chunks(item)

@@ -2,7 +2,6 @@
 
 import re
 import warnings
-from collections.abc import Iterator
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -41,13 +40,6 @@ def run_otherwise(request: dict[str, Any], error: Exception) -> dict[str, Any]:
     raise error
 
 
-def _nodes(nodes: Any) -> Iterator[Any]:
-    for node in nodes:
-        yield node
-        for attribute in node.attribute:
-            yield from _nodes(attribute.g.node)
-
-
 @cache
 def _newest(domain: str | None) -> int:
     """The newest opset of the domain that onnxruntime loads, or for None the newest IR version."""
@@ -73,6 +65,8 @@ def _lowered(model: Any) -> tuple[Any, str] | None:
     """The model stamped with versions that onnxruntime knows, where no operator in it has changed since."""
     import onnx
 
+    from inspector._graph.document import walk_nodes
+
     lowered, changes = onnx.ModelProto(), set()
     lowered.CopyFrom(model)
     if model.ir_version > _newest(None):
@@ -83,7 +77,7 @@ def _lowered(model: Any) -> tuple[Any, str] | None:
             domain = "" if opset.domain == "ai.onnx" else opset.domain
             if domain not in ("", "ai.onnx.ml") or opset.version <= _newest(domain):
                 continue
-            for op in {node.op_type for node in _nodes(nodes) if node.domain in (domain, opset.domain)}:
+            for op in {node.op_type for node in walk_nodes(nodes) if node.domain in (domain, opset.domain)}:
                 if onnx.defs.has(op, domain) and (
                     onnx.defs.get_schema(op, opset.version, domain).since_version > _newest(domain)
                 ):
@@ -109,9 +103,9 @@ def _reference(model: Any, request: dict[str, Any]) -> dict[str, Any]:
     import onnx
     from onnx.reference import ReferenceEvaluator
 
-    from inspector._runtime.worker.tensors import stored_tensors
+    from inspector._graph.storage import stored_tensors
 
-    for tensor in stored_tensors(model):
+    for tensor, *_ in stored_tensors(model):
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             entries = {entry.key: entry.value for entry in tensor.external_data}
             with Path(request["folder"], entries["location"]).open("rb") as file:

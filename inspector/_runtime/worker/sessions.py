@@ -2,7 +2,6 @@
 
 import ctypes
 import re
-import time
 from typing import Any
 
 import numpy as np
@@ -41,26 +40,30 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
 def run_model(model: bytes, request: dict[str, Any]) -> dict[str, Any]:
     session = _session(model, _options(request), request)
     types = {output.name: output.type for output in session.get_outputs()}
+    if request["types_only"]:
+        return {"types": types}
     containers = {name: kind for name, kind in types.items() if not kind.startswith("tensor(")}
     return {"values": _outputs(session, request["outputs"], request["feeds"]), "containers": containers}
 
 
 def profile(request: dict[str, Any]) -> dict[str, Any]:
     """Write onnxruntime's profile, and the graph that it ran, into the given folder."""
-    folder, repeats = request["profile"], request["repeats"]
+    folder, saved = request["profile"], True
     options = _options(request)
     options.enable_profiling = True
     options.profile_file_prefix = f"{folder}/profile"
-    if request["save_graph"]:
-        options.optimized_model_filepath = f"{folder}/optimized.onnx"
-        options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
-    session = _session(request["model"], options, request)
-    seconds = []
-    for _ in range(repeats):
-        start = time.perf_counter()
+    options.optimized_model_filepath = f"{folder}/optimized.onnx"
+    options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
+    try:
+        session = _session(request["model"], options, request)
+    except Exception as error:
+        if "compiled nodes" not in str(error):  # a graph that a provider has compiled cannot be saved
+            raise
+        options.optimized_model_filepath, saved = "", False
+        session = _session(request["model"], options, request)
+    for _ in range(request["repeats"]):
         _outputs(session, request["outputs"], request["feeds"])
-        seconds.append(time.perf_counter() - start)
-    return {"events": session.end_profiling(), "seconds": seconds}
+    return {"events": session.end_profiling(), "saved": saved}
 
 
 def _options(request: dict[str, Any]) -> ort.SessionOptions:
