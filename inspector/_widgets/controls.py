@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any, TypeVar
 
 import ipywidgets
 
 from inspector._views.html import card, join, tag
 
 W = TypeVar("W", bound=ipywidgets.DOMWidget)
+
+_quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
 def styled(widget: W, *classes: str) -> W:
@@ -22,6 +26,21 @@ def button(label: str, action: Callable[[], object], *, primary: bool = False, t
     widget = ipywidgets.Button(description=label, tooltip=tooltip or label, button_style="primary" if primary else "")
     widget.on_click(lambda _: action())
     return widget
+
+
+def on_change(widget: ipywidgets.DOMWidget, action: Callable[[Any], object]) -> None:
+    """Call `action(value)` when the control's value changes, unless it was set `quietly`."""
+    widget.observe(lambda change: _quiet.get() or action(change.new), "value")
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """For filling controls in: that is not the user's doing."""
+    token = _quiet.set(True)
+    try:
+        yield
+    finally:
+        _quiet.reset(token)
 
 
 def row(*widgets: ipywidgets.Widget) -> ipywidgets.HBox:
@@ -69,3 +88,32 @@ class StaleNote(Text):
 
     def mark(self, stale: bool, text: str = "The model has changed since. Run it again.") -> None:
         self.set(tag("div", tag("b", "Out of date. "), text, class_="oi-message oi-warning oi-stale") if stale else "")
+
+
+class Question(ipywidgets.HBox):
+    """Asks before something is lost. It is hidden until then."""
+
+    def __init__(self) -> None:
+        self._text = styled(Text(), "oi-grow")
+        self._yes = button("", self._agree)
+        self._action: Callable[[], object] | None = None
+        super().__init__((self._text, self._yes, button("Cancel", self.dismiss)))
+        styled(self, "oi-row", "oi-message", "oi-warning", "oi-question")
+        self.dismiss()
+
+    def ask(self, text: str, answer: str, action: Callable[[], object]) -> None:
+        """`answer` labels the button that calls the guarded `action`."""
+        self._text.set(text)
+        self._yes.description = self._yes.tooltip = answer
+        self._action = action
+        set_visible(self, True)
+
+    def dismiss(self) -> None:
+        self._action = None
+        set_visible(self, False)
+
+    def _agree(self) -> None:
+        action = self._action
+        self.dismiss()
+        if action:
+            action()

@@ -6,6 +6,7 @@ import threading
 import time
 import traceback
 from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -13,9 +14,11 @@ from typing import Any
 import anywidget
 import ipywidgets
 import traitlets
+from IPython.display import display
 
 from inspector._graph.errors import Cancelled, InspectorError
 from inspector._graph.progress import watching
+from inspector._widgets.saved import SavedPicture
 from inspector._widgets.session import Session
 
 STATIC = Path(__file__).parent / "static"
@@ -42,10 +45,20 @@ class _Status(anywidget.AnyWidget):
     message = traitlets.Dict().tag(sync=True)  # tone, text, details
 
 
+@dataclass
+class _Task:
+    thread: threading.Thread
+    state: dict[str, Any]  # what the progress bar shows
+    cancel: threading.Event = field(default_factory=threading.Event)
+    shown: float = 0.0
+    announce: bool = False
+
+
 class Panel(ipywidgets.VBox):
     """A view of a session. A subclass calls `set_body` with its widgets, then `follow` for what redraws them."""
 
     _needs_model = True
+    _saved_parts: tuple[str, ...] = ()  # what a saved notebook keeps of the panel: "graph", "verdict"
 
     def __init__(self, session: Session) -> None:
         super().__init__()
@@ -56,7 +69,8 @@ class Panel(ipywidgets.VBox):
         self._status.on_msg(self._on_status)
         self._body: tuple[ipywidgets.Widget, ...] = ()
         self._placeholder: ipywidgets.Widget | None = None
-        self._running: tuple[threading.Thread, threading.Event] | None = None
+        self._tasks: dict[str, _Task] = {}
+        self._saved_picture: SavedPicture | None = None
         self._covered = False  # behind another tab
         self._alone = False  # displayed in a cell of its own
         self._overdue: dict[Callable[[], object], None] = {}
@@ -68,10 +82,13 @@ class Panel(ipywidgets.VBox):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+    def _ipython_display_(self) -> None:
         self._alone = True
         self._catch_up()
-        return super()._repr_mimebundle_(**kwargs)
+        display(self._repr_mimebundle_(), raw=True)
+        if self._saved_parts:
+            self._saved_picture = self._saved_picture or SavedPicture(self.session, self._saved_parts)
+            self._saved_picture.display()
 
     def set_body(self, *widgets: ipywidgets.Widget) -> None:
         """The panel's own widgets. They are shown under the error area, once a model is open."""
@@ -135,46 +152,49 @@ class Panel(ipywidgets.VBox):
         """Tell how an action went. The tone is "good", "info", "warning" or "bad"."""
         self._status.message = {"tone": tone, "text": text}
 
-    def run_task(self, label: str, work: Callable[[], Any], done: Callable[[Any], object]) -> None:
+    def run_task(self, label: str, work: Callable[[], Any], done: Callable[[Any], object], *, lane: str = "") -> None:
         """Run `work()` in the background, with progress and Cancel, then `done(result)`.
 
-        A panel has one task. A new one cancels the old one and waits for it, so the two never share a module or file.
+        A lane has one task. A new one cancels the old one and waits for it, so the two never share a module or file.
         """
-        cancel, last_shown = threading.Event(), 0.0
 
         def progress(step: str, count: int, total: int | None) -> None:
-            nonlocal last_shown
-            if time.monotonic() - last_shown > _PROGRESS_INTERVAL and not cancel.is_set():
-                last_shown = time.monotonic()
-                self._status.task = {"label": step or label, "done": count, "total": total}
+            if time.monotonic() - task.shown > _PROGRESS_INTERVAL and not task.cancel.is_set():
+                task.shown, task.state = time.monotonic(), {"label": step or label, "done": count, "total": total}
+                self._show_progress()
 
         def run() -> None:
             result, failure = None, None
             if earlier:
-                earlier[0].join()
+                earlier.thread.join()
             try:
-                with watching(progress, cancel):
-                    result = None if cancel.is_set() else work()
+                with watching(progress, task.cancel):
+                    result = None if task.cancel.is_set() else work()
             except BaseException as error:  # the user's own code runs here, and may call sys.exit
                 failure = error
             with self.session.lock:
-                if self._running is not running:
+                if self._tasks.get(lane) is not task:
                     return
-                if failure is not None:
+                if task.cancel.is_set() and (failure is None or isinstance(failure, Cancelled)):
+                    if task.announce:
+                        self.say("Cancelled.", "info")
+                elif failure is not None:
                     self.show_error(failure)
-                elif cancel.is_set():
-                    self.say("Cancelled.", "info")
                 else:
                     self._attempt(lambda: done(result))
-                if self._running is running:  # `done` may have started the next task
-                    self._running, self._status.task = None, {}
+                if self._tasks.get(lane) is task:  # `done` may have started the next one
+                    del self._tasks[lane]
+                self._show_progress()
 
         with self.session.lock:
-            if earlier := self._running:
-                earlier[1].set()
-            running = self._running = (threading.Thread(target=run, name=label, daemon=True), cancel)
-            self._status.task = {"label": label}
-            running[0].start()
+            if earlier := self._tasks.get(lane):
+                earlier.cancel.set()
+            task = self._tasks[lane] = _Task(threading.Thread(target=run, name=label, daemon=True), {"label": label})
+            self._show_progress()
+            task.thread.start()
+
+    def _show_progress(self) -> None:
+        self._status.task = next((task.state for _, task in sorted(self._tasks.copy().items())), {})
 
     def _on_status(self, _widget: object, content: Any, _buffers: object) -> None:
         if content == "dismiss":
@@ -182,13 +202,16 @@ class Panel(ipywidgets.VBox):
         elif content == "cancel":
             self._cancel()
 
-    def _cancel(self) -> None:
+    def _cancel(self, lane: str | None = None) -> None:
+        """Stop all work, as the user asked; or, without a word, one lane's whose result is no longer wanted."""
         with self.session.lock:
-            if self._running:
-                self._running[1].set()
-                self._status.task = {"label": "Cancelling"}
+            for name, task in self._tasks.items():
+                if lane in (None, name):
+                    task.state, task.announce = {"label": "Cancelling"}, lane is None
+                    task.cancel.set()
+            self._show_progress()
 
     def _wait(self) -> None:
         """Block until the panel's work is over."""
-        while running := self._running:
-            running[0].join()
+        while tasks := list(self._tasks.values()):
+            tasks[0].thread.join()

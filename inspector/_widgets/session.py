@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import threading
+from dataclasses import dataclass
 from typing import Any
 
 import traitlets
@@ -10,6 +11,15 @@ import traitlets
 from inspector._edit.editor import Editor
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
+
+
+@dataclass(frozen=True, eq=False)
+class Conditions:
+    """What a result depends on, besides the model. Arrays and modules are told apart by identity."""
+
+    reference: Any
+    inputs: Any
+    runtime: Any
 
 
 class Session(traitlets.HasTraits):
@@ -22,7 +32,9 @@ class Session(traitlets.HasTraits):
     inputs = traitlets.Any(None)
     reference = traitlets.Any(None)
     runtime = traitlets.Any(None)
-    comparison = traitlets.Any(None)
+    comparison = traitlets.Any(None)  # the latest that was diagnosed, perhaps of an earlier model
+    verdict = traitlets.Any(None)  # a Verdict; known sooner than the diagnosis
+    saved = traitlets.Any(None)  # the model as it was opened, or last saved
     overlays = traitlets.Dict()
     overlay = traitlets.Unicode(None, allow_none=True)
 
@@ -41,7 +53,25 @@ class Session(traitlets.HasTraits):
         editor._observe(lambda *_: self._follow(editor))
         with self.lock:
             self._lasting.clear()
-            self._change(editor.model, editor=editor, comparison=None)
+            self._change(editor.model, editor=editor, comparison=None, verdict=None, saved=editor.original)
+
+    @property
+    def has_unsaved_edits(self) -> bool:
+        return self.model is not self.saved and bool(self.editor.edits)
+
+    @property
+    def conditions(self) -> Conditions:
+        return Conditions(self.reference, self.inputs, self.runtime)
+
+    def what_changed(self, model: Model, conditions: Conditions) -> str:
+        """Why a result is out of date, such as "The inputs have changed"; empty if it is not."""
+        if conditions.inputs is not self.inputs:
+            return "The inputs have changed"
+        if conditions.reference is not self.reference:
+            return "The reference has changed"
+        if conditions.runtime is not self.runtime:
+            return "The runtime's settings have changed"
+        return "" if model is self.model else "The model has changed"
 
     def _follow(self, editor: Editor) -> None:
         with self.lock:

@@ -1,0 +1,184 @@
+"""Choosing the inputs and the reference."""
+
+from __future__ import annotations
+
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ipywidgets
+import numpy as np
+
+from inspector._graph.errors import InspectorError, unknown
+from inspector._graph.types import TensorType
+from inspector._runtime.inputs import prepare_inputs
+from inspector._views.html import note, tag
+from inspector._widgets import notebook
+from inspector._widgets.controls import Text, button, labelled, on_change, quietly, row, set_visible
+from inspector._widgets.panel import Panel
+from inspector._widgets.session import Session
+from inspector._widgets.source import path_field, typed_path
+
+_GIVEN, _MADE_UP, _VARIABLE, _FILE = "as given", "made up", "a notebook variable", "a .npy or .npz file"
+_NO_REFERENCE = "none: the model before its edits"
+
+
+def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray] | tuple[np.ndarray, ...]:
+    """A .npy's array, or a .npz's by name; in order, if they were saved without names."""
+    try:
+        with path.open("rb") as file:
+            content = np.load(file, allow_pickle=False)
+            if isinstance(content, np.ndarray):
+                return content
+            arrays = dict(content)
+    except OSError as error:
+        raise InspectorError(f"Cannot read {path}: {error.strerror or error}.") from error
+    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
+        raise InspectorError(
+            f"{path} is not a .npy or .npz file of plain arrays. Write one with numpy.save or numpy.savez."
+        ) from error
+    return tuple(arrays.values()) if list(arrays) == [f"arr_{n}" for n in range(len(arrays))] else arrays
+
+
+def _described(value: Any) -> str:
+    if isinstance(value, np.ndarray):
+        return str(TensorType.of_array(value))
+    if notebook.is_tensor(value):
+        return f"{str(value.dtype).removeprefix('torch.')} {tuple(value.shape)}"
+    return type(value).__name__
+
+
+class InputsPanel(Panel):
+    """A variable that is chosen here is followed: assigning it again in a cell changes the inputs or the reference."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._chosen_inputs: Any = None  # what this panel last put in the session
+        self._names: tuple[str, ...] = ()  # of the variables behind it
+        self._sources: tuple[Any, ...] = ()
+        self._origin = ""
+        self._seed_types: object = None  # the input types that seeded inputs were made for
+        self._reference_name: str | None = None
+        act = self.guarded
+        self._kind = labelled("Inputs", ipywidgets.Dropdown(), 190)
+        self._seed = labelled("Seed", ipywidgets.BoundedIntText(max=2**32 - 1), 90)
+        self._variable = ipywidgets.Combobox(placeholder="name, or one for each input: ids, mask")
+        self._variable.description = "Variable"
+        self._path = path_field("File", (".npy", ".npz"))
+        self._use = button("Use", act(self._use_inputs))
+        self._reference = labelled("Reference", ipywidgets.Dropdown(), 280)
+        self._summary = Text()
+        on_change(self._kind, act(self._kind_chosen))
+        on_change(self._seed, act(lambda _: self._make_up()))
+        on_change(self._reference, act(self._reference_chosen))
+        self.set_body(
+            row(self._reference), row(self._kind, self._seed, self._variable, self._path, self._use), self._summary
+        )
+        self.follow(self._show_inputs, "inputs", "model")
+        self.follow(self._list_variables, "reference")
+        session.observe(lambda _: self._attempt(self._refit_seeded), "model")
+        notebook.after_each_cell(lambda: self._attempt(self._follow_variables))
+
+    def _show_inputs(self) -> None:
+        inputs, model = self.session.inputs, self.session.model
+        given = inputs is not None and inputs is not self._chosen_inputs
+        if given:
+            self._given, self._names, self._seed_types, self._origin = inputs, (), None, "as given"
+        with quietly():
+            kind = _GIVEN if given else _MADE_UP if inputs is None or self._seed_types else self._kind.value
+            self._kind.options = [_GIVEN] * hasattr(self, "_given") + [_MADE_UP, _VARIABLE, _FILE]
+            self._kind.value = kind
+        self._show_controls()
+        if inputs is None:
+            values = [(name, str(model._type(name))) for name in model.inputs]
+        elif isinstance(inputs, Mapping):
+            values = [(name, _described(value)) for name, value in inputs.items()]
+        else:
+            items = inputs if isinstance(inputs, tuple | list) else (inputs,)
+            names = [*model.inputs, *["(extra)"] * len(items)]
+            values = [(name, _described(value)) for name, value in zip(names, items)]
+        origin = "made up from seed 0" if inputs is None else self._origin
+        readings = (tag("span", tag("b", name), f" {kind}", class_="oi-reading") for name, kind in values[:12])
+        self._summary.set(note(f"In use, {origin}:"), *readings)
+
+    def _show_controls(self) -> None:
+        kind = self._kind.value
+        for control, kinds in (
+            (self._seed, [_MADE_UP]),
+            (self._variable, [_VARIABLE]),
+            (self._path, [_FILE]),
+            (self._use, [_VARIABLE, _FILE]),
+        ):
+            set_visible(control, kind in kinds)
+
+    def _kind_chosen(self, kind: str) -> None:
+        self._show_controls()
+        if kind == _MADE_UP:
+            self._make_up()
+        elif kind == _GIVEN:
+            self.session.inputs = self._given
+
+    def _choose(self, inputs: Any, origin: str, names: tuple[str, ...] = (), seed_types: object = None) -> None:
+        self._chosen_inputs, self._origin, self._names, self._seed_types = inputs, origin, names, seed_types
+        self.session.inputs = inputs
+
+    def _input_types(self) -> object:
+        return {name: self.session.model._type(name) for name in self.session.model.inputs}
+
+    def _make_up(self) -> None:
+        seed = self._seed.value
+        feeds = prepare_inputs(self.session.model, None, seed=seed).feeds if seed else None
+        self._choose(feeds, f"made up from seed {seed}", seed_types=self._input_types() if seed else None)
+
+    def _refit_seeded(self) -> None:
+        if self._seed_types and self.session.inputs is self._chosen_inputs and self._seed_types != self._input_types():
+            self._make_up()
+
+    def _use_inputs(self) -> None:
+        if self._kind.value == _FILE:
+            path = typed_path(self._path)
+            self._choose(read_arrays(path), f"from {path.name}")
+        else:
+            self._use_variables(tuple(self._variable.value.replace(",", " ").split()))
+
+    def _use_variables(self, names: tuple[str, ...]) -> None:
+        fitting = {name: value for name, value in notebook.variables().items() if notebook.holds_tensors(value)}
+        for name in names or ("",):
+            if name not in fitting:
+                raise unknown("variable", name, fitting, where="that holds tensors")
+        self._sources = tuple(fitting[name] for name in names)
+        self._choose(self._sources if len(names) > 1 else self._sources[0], f"from {', '.join(names)}", names)
+
+    def _list_variables(self) -> None:
+        current, offered = self.session.reference, notebook.references()
+        name = next((name for name, value in offered.items() if value is current), None)
+        if offered.get(self._reference_name or "") is not current:
+            self._reference_name = None
+        if current is not None and name is None:
+            self._given_reference = current
+        options = [
+            (_NO_REFERENCE, ""),
+            *((f"{name} ({type(value).__name__})", name) for name, value in offered.items()),
+        ]
+        if hasattr(self, "_given_reference"):
+            options.insert(1, (f"{_GIVEN} ({type(self._given_reference).__name__})", _GIVEN))
+        with quietly(), self._reference.hold_sync():
+            self._reference.options = options
+            self._reference.value = "" if current is None else self._reference_name or name or _GIVEN
+        self._variable.options = [name for name, value in notebook.variables().items() if notebook.holds_tensors(value)]
+
+    def _reference_chosen(self, name: str) -> None:
+        self._reference_name = name if name not in ("", _GIVEN) else None
+        self.session.reference = self._given_reference if name == _GIVEN else notebook.references().get(name)
+
+    def _follow_variables(self) -> None:
+        now = notebook.variables()
+        if self._reference_name in (offered := notebook.references()):
+            self.session.reference = offered[self._reference_name]
+        usable = self.session.inputs is self._chosen_inputs and all(
+            notebook.holds_tensors(now.get(n)) for n in self._names
+        )
+        if usable and any(now[name] is not old for name, old in zip(self._names, self._sources)):
+            self._use_variables(self._names)
+        self._list_variables()

@@ -1,0 +1,147 @@
+"""Opening a file with its input sizes, and saving one."""
+
+from __future__ import annotations
+
+import os
+from itertools import islice
+from pathlib import Path
+
+import ipywidgets
+
+from inspector._graph.atomic import user_path
+from inspector._graph.binding import parse_shape
+from inspector._graph.errors import InspectorError
+from inspector._graph.types import shape_text
+from inspector._model.loading import load
+from inspector._model.model import Model
+from inspector._widgets.controls import Question, Text, button, discard, labelled, on_change, row, set_visible, styled
+from inspector._widgets.panel import Panel
+from inspector._widgets.session import Session
+
+_MOST_ENTRIES = 5000  # looked at in a folder
+_MOST_OFFERED = 200
+
+
+def path_field(label: str, suffixes: tuple[str, ...]) -> ipywidgets.Combobox:
+    """A text field that offers the folders and the fitting files of the folder typed so far."""
+    field = styled(
+        labelled(label, ipywidgets.Combobox(placeholder=f"path of a {' or '.join(suffixes)} file")), "oi-grow"
+    )
+
+    def offer(text: str) -> None:
+        folder = text[: len(text) - len(os.path.basename(text))]
+        try:
+            with os.scandir(os.path.expanduser(folder) or ".") as entries:
+                names = [entry.name + os.sep * entry.is_dir() for entry in islice(entries, _MOST_ENTRIES)]
+        except (OSError, ValueError):
+            names = []
+        fitting = (folder + name for name in names if name.endswith((*suffixes, os.sep)) and not name.startswith("."))
+        typed = (path for path in fitting if path.startswith(text))
+        field.options = sorted(typed, key=lambda path: (path.endswith(os.sep), path))[:_MOST_OFFERED]
+
+    on_change(field, offer)
+    offer("")
+    return field
+
+
+def typed_path(field: ipywidgets.Text) -> Path:
+    if not field.value.strip():
+        raise InspectorError("Type the path of a file first.")
+    return user_path(field.value.strip())
+
+
+def _shortened(path: Path) -> str:
+    return str(path.relative_to(Path.cwd()) if path.is_relative_to(Path.cwd()) else path)
+
+
+class FilePanel(Panel):
+    _needs_model = False
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._path, self._question = path_field("File", (".onnx",)), Question()
+        self._sizes: dict[str, ipywidgets.Text] = {}
+        self._size_fields = row()
+        self._size_row = row(self._size_fields, button("Set sizes", self.guarded(self._set_sizes)))
+        self._hint = Text("A number fixes an axis, and a name leaves it open. Undo takes it back.", muted=True)
+        opening = row(self._path, button("Open", self.guarded(self._ask_to_open), primary=True))
+        self.set_body(opening, self._question, self._size_row, self._hint)
+        self.follow(self._show_path, "editor")
+        self.follow(self._show_sizes, "model")
+
+    def _show_path(self) -> None:
+        if self.session.model and self.session.model.path:
+            self._path.value = _shortened(self.session.model.path)
+
+    def _show_sizes(self) -> None:
+        model = self.session.model
+        names = [name for name in model.inputs if not model._type(name).container] if model else []
+        if names != list(self._sizes):
+            old, self._sizes = self._sizes, {name: labelled(name, ipywidgets.Text(), 200) for name in names}
+            self._size_fields.children = list(self._sizes.values())
+            for field in old.values():
+                discard(field)
+        for name, field in self._sizes.items():
+            field.value = self._size_text(name)
+        for part in (self._size_row, self._hint):
+            set_visible(part, bool(names))
+
+    def _size_text(self, name: str) -> str:
+        shape = self.session.model._type(name).shape
+        return "" if shape is None else shape_text(shape)[1:-1]
+
+    def _set_sizes(self) -> None:
+        typed = {name: field.value for name, field in self._sizes.items() if field.value != self._size_text(name)}
+        if not typed:
+            raise InspectorError("No size was changed. Type another one first, as in 8, 3, 224, 224.")
+        self.session.editor.set_input_shapes(shapes={name: parse_shape(text) for name, text in typed.items()})
+
+    def _ask_to_open(self) -> None:
+        path = typed_path(self._path)
+        if self.session.has_unsaved_edits:
+            text = f"The open model has edits that are not saved. Opening {path.name} discards them."
+            self._question.ask(text, "Discard and open", self.guarded(lambda: self._open(path)))
+        else:
+            self._open(path)
+
+    def _open(self, path: Path) -> None:
+        def work() -> Model:
+            model = load(path)
+            model.findings  # noqa: B018 (infers the shapes, here rather than in a click)
+            return model
+
+        self.run_task(f"Opening {path.name}", work, self.session.open)
+
+
+class SavePanel(Panel):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._path, self._question = path_field("Save as", (".onnx",)), Question()
+        on_change(self._path, lambda _: self._question.dismiss())
+        self.set_body(row(self._path, button("Save", self.guarded(self._ask), primary=True)), self._question)
+        self.follow(self._suggest, "editor")
+
+    def _suggest(self) -> None:
+        source = self.session.model.path or Path("model.onnx")
+        self._path.value = _shortened(source.with_name(f"{source.stem.removesuffix('.edited')}.edited.onnx"))
+
+    def _ask(self) -> None:
+        path = typed_path(self._path)
+        if not path.is_file():
+            self._save(path)
+            return
+        source = self.session.model.path
+        own = source is not None and source.exists() and source.samefile(path)
+        text = (
+            f"{path.name} {'is the file that this model was opened from' if own else 'exists already'}. Overwrite it?"
+        )
+        self._question.ask(text, "Overwrite", self.guarded(lambda: self._save(path)))
+
+    def _save(self, path: Path) -> None:
+        model = self.session.model
+
+        def done(_: object) -> None:
+            self.session.saved = model
+            self.say(f"Saved {path}.")
+
+        self.run_task(f"Saving {path.name}", lambda: model.save(path), done)

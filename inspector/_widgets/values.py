@@ -1,0 +1,86 @@
+"""The values of the selected tensor: a weight's from the file, an activation's from a run."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import ipywidgets
+
+from inspector._runtime.trace import trace
+from inspector._views.html import note, tag
+from inspector._widgets.controls import button, labelled, on_change, quietly, row, set_visible, styled
+from inspector._widgets.fields import constant_of, input_label, is_constant
+from inspector._widgets.panel import Panel
+from inspector._widgets.session import Conditions, Session
+from inspector._widgets.verdict import VERDICT_TRAITS
+from inspector._widgets.viewer import Viewer
+
+if TYPE_CHECKING:
+    from inspector._runtime.trace import Trace
+
+
+class ValuesPanel(Panel):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._trace: tuple[Trace, Conditions] | None = None
+        self._shown: tuple[object, ...] = ()
+        self._tensor = styled(labelled("Tensor", ipywidgets.Dropdown()), "oi-grow")
+        on_change(self._tensor, self.guarded(lambda name: setattr(session, "selected_tensor", name)))
+        self._run = button("Run the model", self.guarded(self._start_trace), primary=True)
+        self._viewer = Viewer(self)
+        self.set_body(row(self._tensor, self._run), self._viewer)
+        self.follow(self._list_tensors, "model", "selected", "selected_tensor")
+        self.follow(self._redraw, "selected_tensor", *VERDICT_TRAITS)
+
+    def _list_tensors(self) -> None:
+        model, chosen = self.session.model, self.session.selected_tensor
+        if self.session.selected is None:
+            roles = dict.fromkeys(model.inputs, "input") | dict.fromkeys(model.outputs, "output")
+        else:
+            node = model._document.node(self.session.selected)
+            opset = model._document.opsets.get(node.domain)
+            roles = {name: f"input {input_label(node, at, opset)}" for at, name in enumerate(node.inputs) if name}
+            roles |= {name: "output" for name in node.outputs if name}
+        options = [(f"{role}: {name}", name) for name, role in roles.items()]
+        with quietly(), self._tensor.hold_sync():
+            self._tensor.options = options + ([] if chosen is None or chosen in roles else [(chosen, chosen)])
+            self._tensor.value = chosen
+
+    def _redraw(self) -> None:
+        session, name = self.session, self.session.selected_tensor
+        document, verdict = session.model._document, session.verdict
+        if self._trace and session.what_changed(self._trace[0].model, self._trace[1]):
+            self._trace = None
+        compared = verdict if verdict and verdict.words and not verdict.outdated_by(session) else None
+        constant = name is not None and is_constant(document, name)
+        traced = self._trace[0] if self._trace else None
+        set_visible(self._run, not (constant or traced))
+        subject = (name, document if constant else None, None if constant else (compared, traced and id(traced)))
+        if subject == self._shown:
+            return
+        self._shown, self._status.message = subject, {}
+        if name is None:
+            self._viewer.explain(note("Select a node or a tensor to see its values."))
+        elif constant:
+            self._viewer.load(name, lambda: (constant_of(document, name), None))
+        elif compared and compared.has_values(name):
+            set_visible(self._run, False)
+            self._viewer.load(name, lambda: compared.comparison.values(name), compared.against)
+        elif traced is not None:
+            self._viewer.load(name, lambda: (traced[name], None))
+        else:
+            hint = note("It is computed. Run the model, or compare it, to see its values.")
+            self._viewer.explain(tag("b", name), f"  {session.model._type(name)}", hint)
+
+    def _start_trace(self) -> None:
+        model, conditions = self.session.model, self.session.conditions
+
+        def done(result: Trace) -> None:
+            self._trace = (result, conditions)
+            self._redraw()
+            if self._trace:
+                self.session.offer_overlay("NaN", result._overlay())
+
+        self.run_task(
+            "Running", lambda: trace(model, conditions.inputs, runtime=conditions.runtime, memory="mid"), done
+        )
