@@ -133,9 +133,9 @@ def layer_normalization(call: Call) -> list[Output]:
 
 def _check_scale(call: Call) -> None:
     shape, scale = call.known(0), call.known(1)
-    if shape is not None and scale is not None and len(scale) == 1 and differ(scale[0], 1):
-        if call.version >= 13 and not call.attribute("block_size") and len(shape) > 1:
-            equal(shape[call.axis(len(shape), 1)], scale[0], "the length of the scale and of the quantised axis")
+    is_per_axis = call.version >= 13 and not call.attribute("block_size") and scale and len(scale) == 1
+    if is_per_axis and shape and scale and len(shape) > 1 and differ(scale[0], 1):
+        equal(shape[call.axis(len(shape), 1)], scale[0], "the length of the scale and of the quantised axis")
 
 
 @infers("QuantizeLinear")

@@ -1,0 +1,103 @@
+"""`oi.lint`."""
+
+import os
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from inspector._graph.errors import InspectorError, unknown
+from inspector._graph.findings import SEVERITIES, Finding
+from inspector._graph.progress import report
+from inspector._lint.measuring import Meter
+from inspector._lint.result import Lint
+from inspector._lint.rules import CHECKS
+from inspector._lint.rules.declarations import frozen_sizes
+from inspector._lint.subject import Subject
+from inspector._lint.targets.checks import check_target, count_partitions
+from inspector._lint.targets.equivalents import equivalent_form
+from inspector._lint.targets.kernels import with_installed_facts
+from inspector._lint.targets.reading import Target, load_target
+from inspector._model.loading import ModelLike, load
+from inspector._runtime.options import Runtime
+
+RULE_IDS = (
+    *("assumed_default", "constant_mask", "constant_output", "custom_operator", "cycle", "damaged_weight"),
+    *("dangling_input", "dangling_output", "duplicate_producer", "duplicate_weights", "dynamic_shape"),
+    *("equivalent_form", "fractional_scale", "fresh_weights", "frozen_axis", "input_count", "invalid_attribute"),
+    *("missing_attribute", "missing_opset", "missing_weights", "narrowed_type", "needless_cast", "needless_resize"),
+    *("needless_transpose", "nonconstant_input", "nonfinite_weight", "partitions", "removed_operator"),
+    *("shape_mismatch", "stale_shape", "stale_type", "swelling_constant", "training_mode", "type_mismatch"),
+    *("unbound_input", "unknown_operator", "unsorted_nodes", "unsupported_attribute", "unsupported_operator"),
+    *("unsupported_opset", "unsupported_output", "unsupported_rank", "unsupported_type", "unused_input"),
+    *("unused_node", "unused_weight"),
+)
+
+
+def lint(
+    model: ModelLike,
+    *,
+    target: str | os.PathLike[str] | None = None,
+    inputs: Any = None,
+    measure: bool = True,
+    ignore: str | Iterable[str] = (),
+    runtime: Runtime | None = None,
+) -> Lint:
+    """Find what is invalid, doubtful or wasteful in a model, and what a target runtime would make of it.
+
+    `target` is "barracuda", "coreml", "nnapi", "onnxruntime", "tensorrt" or the path of a target file. Each fix is
+    measured on `inputs`, or on made-up ones; with `measure=False` the model is not run. `ignore` takes rule ids.
+    """
+    ignored = _checked_ids(ignore)
+    wanted = None if target is None else load_target(target)
+    subject = Subject(load(model))
+    findings, partitions = list(subject.model.findings), None
+    if wanted:
+        wanted = with_installed_facts(wanted) if wanted.kernels else wanted
+        against = list(check_target(subject, wanted))
+        if wanted.falls_back:
+            partitions, accepted, total = count_partitions(subject, {f.node for f in against if f.severity == "info"})
+            findings += _partitioning(wanted, partitions, accepted, total)
+        findings += against
+    for done, check in enumerate(CHECKS):
+        report("Checking the model", done, len(CHECKS))
+        findings += check(subject)
+    findings = [finding for finding in findings if finding.rule not in ignored]
+    notes: list[str] = []
+    if measure:
+        is_frozen = any(finding.rule == "frozen_axis" for finding in findings)
+        meter = Meter(subject, inputs, runtime, frozen_sizes(subject) if is_frozen else {})
+        findings, notes = meter.measured(findings), meter.notes
+        if wanted and "equivalent_form" not in ignored:
+            findings += _equivalent_forms(meter, wanted, findings)
+    findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+    return Lint(subject.model, tuple(findings), wanted and str(wanted), partitions, tuple(notes))
+
+
+def _checked_ids(ignore: str | Iterable[str]) -> set[str]:
+    if not isinstance(ignore, Iterable):
+        raise InspectorError(f"ignore= takes a rule id or a list of them, such as ['needless_cast'], not {ignore!r}.")
+    ids = [ignore] if isinstance(ignore, str) else list(ignore)
+    for rule in ids:
+        if rule not in RULE_IDS:
+            raise unknown("rule", rule, RULE_IDS)
+    return set(ids)
+
+
+def _partitioning(target: Target, partitions: int, accepted: int, total: int) -> Iterator[Finding]:
+    if accepted < total:
+        message = (
+            f"{target} can take {accepted:,} of the {total:,} nodes, in {partitions:,} "
+            f"partition{'s' * (partitions != 1)}. Values are copied to and from the CPU around each."
+        )
+        yield Finding("partitions", "info", None, message)
+
+
+def _equivalent_forms(meter: Meter, target: Target, findings: list[Finding]) -> list[Finding]:
+    """For the nodes whose plain fix would change the numbers, or that have none."""
+    rules = ("unsupported_attribute", "fractional_scale")
+    stuck = [finding.node for finding in findings if finding.rule in rules and finding.changes_outputs is not False]
+    nodes = [meter.subject.document.nodes[name] for name in dict.fromkeys(stuck) if name]
+    forms = []
+    for done, node in enumerate(nodes):
+        report("Looking for equivalent forms", done, len(nodes))
+        forms.append(equivalent_form(meter, target, node))
+    return [form for form in forms if form]

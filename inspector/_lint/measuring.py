@@ -1,0 +1,161 @@
+"""Whether fixes change the numbers, found by running the model.
+
+The model runs once. A fix is then judged where it acts: the nodes that it changes run on the recorded values. Only
+where those give other values does the rest of the model run again.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+from inspector._compare.movement import output_movement
+from inspector._edit.apply import apply_edits
+from inspector._graph.document import Document
+from inspector._graph.edits import Edit
+from inspector._graph.errors import Cancelled, InspectorError
+from inspector._graph.findings import Finding
+from inspector._graph.graph import Node
+from inspector._graph.progress import report
+from inspector._graph.types import bytes_text
+from inspector._lint.subject import Subject
+from inspector._runtime.execute import execute
+from inspector._runtime.inputs import Inputs, prepare_inputs
+from inspector._runtime.options import Runtime
+from inspector._runtime.store import ValueStore
+
+_KEPT_IN_MEMORY = 256 << 20  # of recorded values; the rest go to disk
+_LARGEST_TENSOR = 1 << 30  # a model with a larger one is not run unasked
+_BATCH = 256  # fixes that are tried together
+
+
+@dataclass(frozen=True)
+class Effect:
+    changes_outputs: bool | None
+    text: str
+    is_valid: bool = True
+
+
+class _Unmeasurable(Exception):
+    """The model as it is gives nothing to compare with."""
+
+
+class Meter:
+    def __init__(self, subject: Subject, inputs: Any, runtime: Runtime | None, sizes: Mapping[str, int]) -> None:
+        """`sizes` are for the named axes of made-up inputs."""
+        self.subject, self.runtime, self._sizes = subject, runtime, sizes
+        self._given = None if inputs is None else prepare_inputs(subject.model, inputs)
+        self.notes: list[str] = []
+
+    @cached_property
+    def _baseline(self) -> Mapping[str, Any] | str:
+        """Every tensor of the main graph, or why there are none."""
+        model, graph = self.subject.model, self.subject.graph
+        if self.subject.broken:
+            return "the model has errors"
+        sizes = [size for name in graph.producers if isinstance(size := model._type(name).nbytes, int)]
+        if self._given is None and max(sizes, default=0) > _LARGEST_TENSOR:
+            return f"a run would make a tensor of {bytes_text(max(sizes))}; pass inputs= to run it all the same"
+        report("Running the model")
+        try:
+            inputs: Inputs = self._given or prepare_inputs(model, None, dims=self._sizes)
+            store = ValueStore(_KEPT_IN_MEMORY)
+            run = execute(model._document, inputs.feeds, runtime=self.runtime, memory="mid", store=store)
+        except Cancelled:
+            raise
+        except InspectorError as error:
+            return str(error).rstrip(".")
+        if run.failure:
+            return f"the model fails at {run.failure.node!r}: {run.failure.message.rstrip('.')}"
+        self.notes += (*inputs.notes, *run.notes)
+        store.update(inputs.feeds)
+        return store
+
+    @property
+    def _values(self) -> Mapping[str, Any]:
+        if isinstance(self._baseline, str):
+            raise _Unmeasurable(self._baseline)
+        return self._baseline
+
+    def measured(self, findings: Sequence[Finding]) -> list[Finding]:
+        """The findings, each fix with its effect. One that cannot be applied is withdrawn."""
+        by_rule: dict[str, list[Finding]] = {}
+        for finding in findings:
+            if finding.fix and finding.changes_outputs is None:
+                by_rule.setdefault(finding.rule, []).append(finding)
+        effects: dict[int, Effect] = {}
+        for group in by_rule.values():
+            for start in range(0, len(group), _BATCH):
+                report("Measuring fixes", len(effects), sum(map(len, by_rule.values())))
+                batch = group[start : start + _BATCH]
+                effects |= zip(map(id, batch), self._effects([finding.fix for finding in batch]))
+        return [with_effect(found, effects[id(found)]) if id(found) in effects else found for found in findings]
+
+    def _effects(self, fixes: list[tuple[Edit, ...]]) -> list[Effect]:
+        """Most fixes leave every value as it is, and one run shows that for many."""
+        effect = self.effect([edit for fix in fixes for edit in fix], whole=len(fixes) == 1)
+        if effect is not None:
+            return [effect] * len(fixes)
+        return [*self._effects(fixes[: len(fixes) // 2]), *self._effects(fixes[len(fixes) // 2 :])]
+
+    def effect(self, edits: Iterable[Edit], *, whole: bool = True) -> Effect | None:
+        """Without `whole`, None unless the edits leave every value as it is."""
+        try:
+            after = apply_edits(self.subject.model, edits)._document
+        except Cancelled:
+            raise
+        except InspectorError as error:
+            return Effect(None, f"There is no simple fix: {error}", is_valid=False) if whole else None
+        changed = self._changed_nodes(after)
+        if not changed and after.graph.output_names == self.subject.graph.output_names:
+            return Effect(False, "The fix changes no computation.")
+        try:
+            return self._compared(after, changed, whole)
+        except _Unmeasurable as reason:
+            return Effect(None, f"The fix was not measured: {reason}.")
+
+    def _changed_nodes(self, after: Document) -> list[Node]:
+        before = self.subject.document
+        if after.functions != before.functions:
+            return list(after.graph.ordered)
+        old = before.graph.initializers
+        weights = {name for name, proto in after.graph.initializers.items() if old.get(name) is not proto}
+        return [
+            node
+            for node in after.graph.ordered
+            if before.nodes.get(node.name) is not node or not weights.isdisjoint(node.reads)
+        ]
+
+    def _compared(self, after: Document, changed: list[Node], whole: bool) -> Effect | None:
+        values, graph = self._values, after.graph
+        origin = "Measured on " + ("made-up inputs" if self._given is None else "these inputs")
+        shared = [name for node in changed for name in node.outputs if name in values]
+        near = execute(after, values, nodes=changed, keep=shared, runtime=self.runtime)
+        moves = [] if near.failure else [output_movement({n: values[n]}, {n: near.values[n]}) for n in shared]
+        if not near.failure and all(move.identical for move in moves):
+            return Effect(False, f"{origin}: with the fix, the outputs are identical.")
+        if not whole:
+            return None
+        affected = {*changed, *graph.downstream(name for node in changed for name in node.outputs)}
+        nodes = [node for node in graph.ordered if node in affected]
+        if any(map(self.subject.is_random, nodes)) and not self._ends_chance(changed):
+            raise _Unmeasurable("the outputs differ from run to run")
+        outputs = [name for name in graph.output_names if graph.producers.get(name) in affected]
+        far = execute(after, values, nodes=nodes, keep=outputs, runtime=self.runtime)
+        if far.failure:
+            raise _Unmeasurable(f"with it, the model fails at {far.failure.node!r}: {far.failure.message.rstrip('.')}")
+        movement = output_movement({name: values[name] for name in outputs}, far.values)
+        moved = [name for name, move in zip(shared, moves) if not move.within_rounding]
+        if movement.within_rounding and moved:
+            return Effect(None, f"{origin}: the fix changes {moved[0]!r}, though {movement}. Other inputs may show it.")
+        return Effect(not movement.within_rounding, f"{origin}: with the fix, {movement}.")
+
+    def _ends_chance(self, changed: list[Node]) -> bool:
+        """Whether the fix switches off a Dropout, and so is meant to move the outputs."""
+        pairs = ((self.subject.document.nodes.get(node.name, node), node) for node in changed)
+        return any(self.subject.is_random(old) and old.inputs[2:] != new.inputs[2:] for old, new in pairs)
+
+
+def with_effect(finding: Finding, effect: Effect) -> Finding:
+    fix = finding.fix if effect.is_valid else ()
+    return replace(finding, message=f"{finding.message} {effect.text}", fix=fix, changes_outputs=effect.changes_outputs)

@@ -1,0 +1,80 @@
+"""The result of `oi.lint`."""
+
+from __future__ import annotations
+
+from collections import Counter
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from inspector._graph.edits import Edit
+from inspector._graph.findings import SEVERITIES, Finding
+from inspector._graph.frames import frame
+from inspector._graph.plain import plain
+from inspector._model.model import Model
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_SHOWN_PER_RULE = 3
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Lint:
+    """What is invalid, doubtful or wasteful in a model, worst first."""
+
+    model: Model
+    findings: tuple[Finding, ...]
+    target: str | None = None  # its name and version
+    partitions: int | None = None  # for a target that falls back to the CPU: the pieces that it would run
+    notes: tuple[str, ...] = ()
+
+    @property
+    def safe_fixes(self) -> tuple[Edit, ...]:
+        """The edits of all fixes that were measured to leave the outputs as they are, for `Editor.apply`."""
+        return tuple(edit for finding in self.findings if finding.changes_outputs is False for edit in finding.fix)
+
+    @property
+    def summary(self) -> str:
+        counts = Counter(finding.severity for finding in self.findings)
+        parts = [f"{counts[s]:,} {s}{'s' * (counts[s] > 1 and s != 'info')}" for s in SEVERITIES if counts[s]]
+        safe = sum(bool(finding.fix) and finding.changes_outputs is False for finding in self.findings)
+        text = (", ".join(parts) or "No findings") + (f" for {self.target}." if self.target else ".")
+        return f"{text} {safe:,} can be fixed without changing the outputs." if safe else text
+
+    def _by_rule(self) -> dict[str, list[Finding]]:
+        groups: dict[str, list[Finding]] = {}
+        for finding in self.findings:
+            groups.setdefault(finding.rule, []).append(finding)
+        return groups
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per finding, in their order: rule, severity, node, message, fix, changes_outputs."""
+        rows = [
+            (number, f.rule, f.severity, f.node, f.message, "; ".join(map(repr, f.fix)), f.changes_outputs)
+            for number, f in enumerate(self.findings)
+        ]
+        return frame(rows, ("finding", "rule", "severity", "node", "message", "fix", "changes_outputs"))
+
+    def to_dict(self) -> dict[str, Any]:
+        return plain({name: getattr(self, name) for name in ("summary", "target", "partitions", "notes", "findings")})
+
+    def _overlay(self) -> pd.Series:
+        import pandas as pd
+
+        worst = {finding.node: finding.severity for finding in reversed(self.findings) if finding.node}
+        series = pd.Series(worst, name="Findings", dtype=object)
+        series.attrs = {"combine": "max", "unit": "category"}
+        return series
+
+    def __repr__(self) -> str:
+        lines = [f"Lint: {self.summary}"]
+        for rule, group in self._by_rule().items():
+            lines += [f"  {finding}" for finding in group[:_SHOWN_PER_RULE]]
+            if len(group) > _SHOWN_PER_RULE:
+                lines.append(f"  and {len(group) - _SHOWN_PER_RULE:,} more of {rule}")
+        return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
+
+    def _repr_html_(self) -> str:
+        from inspector._views.lint import lint_html
+
+        return lint_html(self)

@@ -1,0 +1,23 @@
+"""The checks that need no target. Each yields findings whose rule ids docs/lint.md lists."""
+
+from collections.abc import Callable, Iterable
+
+from inspector._graph.findings import Finding
+from inspector._lint.rules import dataflow, declarations, masks, waste, weights
+from inspector._lint.subject import Subject
+
+CHECKS: tuple[Callable[[Subject], Iterable[Finding]], ...] = (
+    declarations.unsorted_nodes,
+    declarations.stale_declarations,
+    declarations.frozen_axes,
+    dataflow.training_mode,
+    dataflow.unused_inputs,
+    dataflow.constant_outputs,
+    masks.constant_masks,
+    weights.scan_weights,
+    waste.swelling_constants,
+    waste.needless_transposes,
+    waste.needless_casts,
+    waste.needless_resizes,
+    waste.unused_parts,
+)

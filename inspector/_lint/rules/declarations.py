@@ -1,0 +1,139 @@
+"""What the file says of its graph, against what the graph computes."""
+
+from collections.abc import Iterator
+
+from inspector._graph.edits import Edit
+from inspector._graph.errors import listing
+from inspector._graph.findings import Finding
+from inspector._graph.graph import Node
+from inspector._graph.types import Dim, TensorType
+from inspector._lint.subject import Subject
+from inspector._shapes.call import text
+from inspector._shapes.sizes import Size, evaluate, is_unknown, names_in, product
+from inspector._shapes.values import Dims
+
+_EXPORT_AGAIN = "Export again with this size read from the tensor, as in x.reshape(x.shape[0], ...)."
+
+
+def unsorted_nodes(subject: Subject) -> Iterator[Finding]:
+    if any(finding.rule == "cycle" for finding in subject.model.findings):
+        return
+    for graph in subject.document.graphs():
+        if early := next((listed for listed, due in zip(graph.nodes, graph.ordered) if listed is not due), None):
+            message = f"{early} comes before a node whose output it reads. onnxruntime sorts the nodes itself, "
+            yield Finding("unsorted_nodes", "warning", early.name, f"{message}but onnx.checker and others refuse them.")
+
+
+def _contradicts(declared: Dim, inferred: Dim) -> bool:
+    # A declared name is only a label, and a formula may well be constant over the sizes that the model takes.
+    is_definite = isinstance(inferred, int) or (inferred is not None and inferred.isidentifier())
+    return is_definite and isinstance(declared, int) and declared != inferred
+
+
+def stale_declarations(subject: Subject) -> Iterator[Finding]:
+    """One finding for all stale shapes, and one for all stale types: they mostly have a single cause."""
+    stale: dict[str, dict[str, tuple[Node | None, TensorType, TensorType]]] = {"stale_type": {}, "stale_shape": {}}
+    for graph in subject.graphs:
+        for value in (*graph.value_info, *graph.outputs):
+            said, found = TensorType.of(value.type), subject.model._type(value.name)
+            entry = (graph.producers.get(value.name), said, found)
+            if said.elem_type and found.elem_type and said.elem_type != found.elem_type:
+                stale["stale_type"][value.name] = entry
+            elif said.shape is not None and found.shape is not None and said.shape != found.shape:
+                # Inside a body, exporters write () for a shape that they do not know.
+                is_blank = graph is not subject.graph and not said.shape
+                if not is_blank and (
+                    len(said.shape) != len(found.shape) or any(map(_contradicts, said.shape, found.shape))
+                ):
+                    stale["stale_shape"][value.name] = entry
+    for rule, entries in stale.items():
+        if entries:
+            (name, (node, said, found)), *others = entries.items()
+            more = f" So it is with {listing((name for name, _ in others), 3)}." if others else ""
+            effect = "refuses the model" if rule == "stale_type" else "may refuse the model, or optimise it wrongly"
+            message = f"{name!r} is declared as {said}, but the graph makes it {found}.{more} onnxruntime {effect}."
+            severity = "error" if rule == "stale_type" else "warning"
+            yield Finding(rule, severity, node and node.name, message, (Edit("refresh_shapes"),))  # type: ignore[arg-type]
+
+
+def _names(shape: Dims) -> frozenset[str]:
+    return frozenset().union(*map(names_in, shape))
+
+
+def _only_size(have: Size, want: Size, name: str) -> int | None:
+    """The one size of the named axis at which the two counts are equal, whatever the other axes are."""
+
+    def excess(size: int, others: int) -> int:
+        axes = dict.fromkeys(names_in(have) | names_in(want), others) | {name: size}
+        return (evaluate(have, axes) or 0) - (evaluate(want, axes) or 0)
+
+    low, high = 1, 2**31
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (middle + 1, high) if excess(middle, 3) < 0 else (low, middle)
+    return low if excess(low, 3) == excess(low, 5) == 0 else None
+
+
+def frozen_sizes(subject: Subject) -> dict[str, int]:
+    """The sizes of named axes at which the Reshapes that froze them still work."""
+    sizes: dict[str, int] = {}
+    for _, before, after in _dynamic_reshapes(subject):
+        lost = _names(before) - _names(after)
+        if len(lost) == 1 and (size := _only_size(product(before), product(after), *lost)):
+            sizes.setdefault(*lost, size)
+        elif lost or (before[0] != after[0] and isinstance(after[0], int)):
+            pairs = ((str(old), new) for old, new in zip(before, after) if isinstance(new, int))
+            sizes = {name: size for name, size in pairs if name in _names(before)} | sizes
+    return sizes
+
+
+def _dynamic_reshapes(subject: Subject) -> Iterator[tuple[Node, Dims, Dims]]:
+    for _, node in subject.nodes("Reshape"):
+        before, after = subject.input(node, 0).shape, subject.value(node.outputs[0]).shape
+        if before and after and not any(map(is_unknown, (*before, *after))) and _names(before):  # type: ignore[arg-type]
+            yield node, before, after  # type: ignore[misc]
+
+
+def frozen_axes(subject: Subject) -> Iterator[Finding]:
+    for node, before, after in _dynamic_reshapes(subject):
+        have, want, target = product(before), product(after), subject.input(node, 1).constant
+        lost = sorted(_names(before) - _names(after))
+        # With max(a, b) or a new name, two names may simply stand for the same axis.
+        if lost and _names(after) <= _names(before) and not ("max(" in str(have) and _names(after)):
+            size = _only_size(have, want, lost[0]) if len(lost) == 1 else None
+            effect = f"It works only with {lost[0]}={size}" if size else "It works only at the size of the export"
+        elif target is not None and _mixes_samples(before, after, target.tolist()):
+            lost, effect = [str(before[0])], f"At any size but {after[0]} it fails, or silently mixes the samples"
+        else:
+            continue
+        message = f"{node} turns {text(before)} into {text(after)}, which freezes {listing(lost)}. {effect}."
+        freed = None if target is None else _freed_target(before, after, target.tolist())
+        values = {"shape": freed} | ({"allowzero": 0} if node.attributes.get("allowzero") else {})
+        fix = (Edit("set_attributes", (node.name,), values),) if freed else ()
+        advice = f"The fix sets its shape to {freed}." if freed else _EXPORT_AGAIN
+        yield Finding("frozen_axis", "warning", node.name, f"{message} {advice}", fix)
+
+
+def _mixes_samples(before: Dims, after: Dims, target: list[int]) -> bool:
+    """x.view(2, -1) for x.view(len(x), -1): a number stands where the dynamic first axis was."""
+    is_named = str(before[0]) in _names(before)
+    return is_named and len(before) > 1 and -1 in target[1:] and target[0] > 0 and before[0] not in after
+
+
+def _freed_target(before: Dims, after: Dims, target: list[int]) -> list[int] | None:
+    """The target with the leading axes copied from the input, or with one -1, where that fits at every size."""
+    freed, sizes = list(target), list(after)
+    for axis, (old, new) in enumerate(zip(before, after)):
+        if old != new and (isinstance(old, int) or target[axis] == -1):
+            break
+        if old != new:
+            freed[axis], sizes[axis] = 0, old
+        given = product(size for size, entry in zip(sizes, freed) if entry != -1)
+        fits = given == product(before) or (-1 in freed and "//" not in str(product(before) // given))
+        if fits and freed != target:
+            return freed
+    if -1 not in target and (lost := _names(before) - _names(after)) and len(lost) == 1:
+        size = _only_size(product(before), product(after), *lost)
+        if size and size > 1 and target.count(size) == 1 and sum(bool(names_in(old)) for old in before) == 1:
+            return [-1 if entry == size else entry for entry in target]
+    return None

@@ -1,0 +1,1 @@
+"""What deployment runtimes accept: their files, and the checks against them."""

@@ -1,0 +1,104 @@
+"""What the installed onnxruntime can run, from its kernel registry."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from onnx import TensorProto, defs, helper
+
+from inspector._graph.errors import InspectorError, listing
+from inspector._graph.graph import Node
+from inspector._graph.schema import onnx_schema
+from inspector._lint.subject import Subject
+from inspector._lint.targets.reading import Target
+from inspector._shapes.signatures import Kind, kind_of, kind_text, signature_of
+
+_Kernel = tuple[range, Mapping[str, frozenset[Kind]]]  # its operator's versions, and the types of each variable
+
+
+def with_installed_facts(target: Target) -> Target:
+    import onnxruntime
+
+    _kernels(target.kernels)
+    version = target.version or onnxruntime.__version__
+    return replace(target, version=version, max_opset=target.max_opset or _newest()[0])
+
+
+@cache
+def _newest() -> tuple[int, int]:
+    """The newest opset and IR version that load. onnxruntime does not publish them, so a one-node model asks."""
+    import onnx
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.log_severity_level, options.intra_op_num_threads = 4, 1
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, (1,)) for name in "xy")
+    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
+
+    def loads(opset: int, ir_version: int) -> bool:
+        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=ir_version)
+        try:
+            onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        except Exception:  # its exception classes have no base of their own
+            return False
+        return True
+
+    opset = next(opset for opset in range(defs.onnx_opset_version() + 5, 0, -1) if loads(opset, 7))
+    return opset, next(version for version in range(onnx.IR_VERSION + 5, 0, -1) if loads(13, version))
+
+
+def newest_ir_version() -> int:
+    return _newest()[1]
+
+
+@cache
+def _kernels(provider: str) -> Mapping[tuple[str, str], list[_Kernel]]:
+    from onnxruntime.capi import onnxruntime_pybind11_state as bindings
+
+    definitions: list[Any] = getattr(bindings, "get_all_opkernel_def", list)()  # not every build has it
+    kernels: dict[tuple[str, str], list[_Kernel]] = {}
+    for kernel in definitions:
+        if kernel.provider == provider:
+            first, last = kernel.version_range
+            types = {variable: frozenset(map(kind_of, names)) for variable, names in kernel.type_constraints.items()}
+            # A kernel with an open end is for its first version only.
+            versions = range(first, (first if last == 2**31 - 1 else last) + 1)
+            kernels.setdefault((kernel.domain, kernel.op_name), []).append((versions, types))
+    if not kernels:
+        known = listing(sorted({kernel.provider for kernel in definitions}))
+        raise InspectorError(
+            f"The target's key kernels is {provider!r}, but this onnxruntime has kernels for: {known}."
+        )
+    return kernels
+
+
+def missing_kernel(subject: Subject, node: Node, provider: str) -> tuple[str, str] | None:
+    """The rule and the reason, if onnxruntime cannot run the node."""
+    opset = subject.document.opsets.get(node.domain)
+    signature, schema = signature_of(node.op, node.domain, opset), onnx_schema(node.op, node.domain, opset)
+    if node.op == "Constant" or (schema and (schema.has_function or schema.has_context_dependent_function)):
+        return None  # where there is no kernel, onnxruntime runs the operator's definition
+    kernels = _kernels(provider).get((node.domain, node.op), [])
+    if signature is None:
+        return None if kernels else ("unsupported_operator", "has no such operator, unless a custom-op library adds it")
+    kernels = [kernel for kernel in kernels if signature.version in kernel[0]]
+    if not kernels:
+        return "unsupported_operator", f"has no kernel for {node.op} at opset {opset}"
+    bound: dict[str, Kind] = {}
+    for names, formal_at in ((node.inputs, signature.input_at), (node.outputs, signature.output_at)):
+        for position, name in enumerate(names):
+            value = subject.value(name, node)
+            if value.elem and value.container in ("", "sequence"):
+                bound.setdefault(formal_at(position).variable, (value.container, value.elem))
+    # The CPU computes float16 in float32 where it has to.
+    widened = {
+        key: (kind[0], TensorProto.FLOAT) if kind == ("", TensorProto.FLOAT16) else kind for key, kind in bound.items()
+    }
+    for kinds in (bound, widened):
+        if any(all(kind in types.get(key, (kind,)) for key, kind in kinds.items()) for _, types in kernels):
+            return None
+    given = " and ".join(dict.fromkeys(kind_text(kind) for key, kind in bound.items() if key in kernels[0][1]))
+    first = next(key for key in bound if any(key in types for _, types in kernels))
+    takes = ", ".join(sorted({kind_text(kind) for _, types in kernels for kind in types.get(first, ())}))
+    return "unsupported_type", f"has no {node.op} kernel for {given}. It has kernels for {takes}"

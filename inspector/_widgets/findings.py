@@ -1,0 +1,127 @@
+"""The findings of `oi.lint`: see the node, apply a fix, undo."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+import ipywidgets
+
+from inspector._graph.edits import Edit
+from inspector._graph.findings import Finding
+from inspector._graph.frames import frame
+from inspector._lint.lint import lint
+from inspector._lint.result import Lint
+from inspector._lint.targets.reading import builtin_names
+from inspector._views.html import findings_list, note, paragraph, tag
+from inspector._widgets.controls import StaleNote, Text, button, labelled, on_change, row, set_visible, styled
+from inspector._widgets.panel import Panel
+from inspector._widgets.session import Session
+from inspector._widgets.table import Table
+
+_OWN_FILE = "file"
+_SAFE = "A fix is safe if it was measured to leave the outputs as they are, but for rounding"
+_EFFECTS = {False: "safe", True: "changes outputs", None: "not measured"}
+_TONES = {"error": "bad", "warning": "warning", "info": "info"}
+_TONES |= {"safe": "good", "changes outputs": "warning", "not measured": "plain"}
+
+
+class FindingsPanel(Panel):
+    """`result` is the `oi.lint` result on display. It is made again after each edit, while the panel is in sight."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.result: Lint | None = None
+        options = [("none", ""), *((name, name) for name in builtin_names()), ("a file…", _OWN_FILE)]
+        self._target = labelled("Target", ipywidgets.Dropdown(options=options), 130)
+        self._path = ipywidgets.Text(placeholder="Path of a target file, then Enter", continuous_update=False)
+        self._fix_all = button("Apply all safe fixes", self.guarded(self._apply_safe), tooltip=_SAFE)
+        self._undo = button("Undo", self.guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
+        self._fix = button("Apply this fix", self.guarded(self._apply_selected), primary=True)
+        self._summary, self._stale, self._detail, self._notes = Text(), StaleNote(), Text(), Text(muted=True)
+        hints = {"fix": _SAFE}
+        self._table = Table(
+            on_select=self.guarded(self._select), page_size=8, tones=_TONES, hints=hints, show_index=False, empty=""
+        )
+        for control in (self._target, self._path):
+            on_change(control, self.guarded(lambda _: self._check()))
+        self.set_body(
+            row(self._target, self._path, self._fix_all, self._undo),
+            self._stale,
+            styled(self._summary, "oi-result"),
+            styled(self._table, "oi-result"),
+            self._detail,
+            row(self._fix),
+            self._notes,
+        )
+        self._refresh()
+        self.follow(self._check, "model", "inputs", "runtime")
+
+    def _check(self) -> None:
+        session, own_file = self.session, self._target.value == _OWN_FILE
+        model, inputs, runtime = session.model, session.inputs, session.runtime
+        target = (self._path.value.strip().strip('"') if own_file else self._target.value) or None
+        set_visible(self._path, own_file)
+        self._refresh()
+
+        def measure(quick: Lint) -> None:
+            self._show(quick)
+            if any(finding.fix for finding in quick.findings):
+                work = lambda: lint(model, target=target, inputs=inputs, runtime=runtime)  # noqa: E731
+                self.run_task("Measuring the fixes", work, self._show)
+
+        # The findings come at once; what their fixes do takes a run of the model.
+        self.run_task("Checking the model", lambda: lint(model, target=target, measure=False), measure)
+
+    def _show(self, result: Lint) -> None:
+        chosen = self._chosen()
+        self.result = result
+        rows = [
+            (number, found.severity, found.rule, found.node, _EFFECTS[found.changes_outputs] if found.fix else None)
+            for number, found in enumerate(result.findings)
+        ]
+        self._table.set_frame(frame(rows, ("finding", "severity", "rule", "node", "fix")))
+        keys = [(found.rule, found.node) for found in result.findings]
+        key = chosen and (chosen.rule, chosen.node)
+        self._table.selected = keys.index(key) if key in keys else 0 if keys else None
+        self._summary.set(tag("b", result.summary))
+        self._notes.set(*map(paragraph, result.notes))
+        if result.model is self.session.model and any(node for _, node in keys):
+            self.session.offer_overlay("Findings", result._overlay())
+        self._refresh()
+
+    def _chosen(self) -> Finding | None:
+        number = self._table.selected
+        return self.result.findings[number] if self.result and number is not None else None
+
+    def _refresh(self) -> None:
+        result, chosen, editor = self.result, self._chosen(), self.session.editor
+        is_current = result is not None and result.model is self.session.model
+        self._stale.mark(result is not None and not is_current, "The model has changed, and is being checked again.")
+        self._fix_all.disabled = not (is_current and result and result.safe_fixes)
+        self._undo.disabled = not (editor and editor.edits)
+        self._fix.disabled = not is_current
+        set_visible(self._fix, bool(chosen and chosen.fix))
+        set_visible(self._table, bool(result and result.findings))
+        set_visible(self._path, self._target.value == _OWN_FILE)
+        calls = [note(tag("code", f"editor.{edit!r}")) for edit in chosen.fix] if chosen else []
+        self._detail.set(findings_list([chosen] if chosen else []), *calls)
+
+    def _select(self, _number: int) -> None:
+        chosen = self._chosen()
+        if chosen and chosen.node in self.session.model._document.nodes:
+            self.session.selected = chosen.node
+        self._refresh()
+
+    def _apply(self, edits: Sequence[Edit], done: str) -> None:
+        self.session.editor.apply(edits)
+        self.say(done)
+
+    def _apply_selected(self) -> None:
+        if chosen := self._chosen():
+            self._apply(
+                chosen.fix, f"Applied the fix for {chosen.rule}" + (f" at {chosen.node}." if chosen.node else ".")
+            )
+
+    def _apply_safe(self) -> None:
+        if self.result:
+            self._apply(self.result.safe_fixes, "Applied all safe fixes, as one step.")
