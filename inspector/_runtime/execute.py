@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from inspector._runtime.failure import Failure, names_in, readable
 from inspector._runtime.float16 import narrowing, twin_of, uses_float16, widening
 from inspector._runtime.memory import Memory, budget_for
 from inspector._runtime.options import Runtime, resolved
-from inspector._runtime.process import Clock, RunFailed, TimedOut, ask
+from inspector._runtime.process import Clock, Killed, OutOfMemory, RunFailed, TimedOut, ask
 from inspector._runtime.segments import Packed, pack_nodes, pack_whole, weight_bytes
 from inspector._runtime.store import ValueStore
 from inspector._runtime.values import parse_type, size_of, type_of
@@ -25,6 +26,9 @@ from inspector._runtime.values import parse_type, size_of, type_of
 _MOST_NODES = 1000  # in a segment: onnxruntime's time to load a graph grows faster than the graph
 _ASSUMED_BYTES = 2**25  # of a value, until some have been seen
 _SEARCH_SECONDS = 20  # at most, after a time-out, to find the node that hangs
+_RANDOM = frozenset(
+    ["Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
+)
 
 
 @dataclass(frozen=True)
@@ -102,7 +106,12 @@ class Runner:
         self._last_read = {name: index for index, node in enumerate(nodes) for name in node.reads}
         self._made: set[str] = set()
         self._constants: dict[str, Node] = {}
-        self._containers: dict[str, TypeProto] = {}
+        # An empty sequence, or an optional, does not show its type.
+        self._containers: dict[str, TypeProto] = {
+            value.name: value.type
+            for value in document.graph.fed
+            if value.type.WhichOneof("value") not in (None, "tensor_type")
+        }
         self._length: int | None = None  # of the next segment, at most
         self._largest = 0  # value seen so far, in bytes
         self._suspects: set[str] = set()  # nodes that run alone
@@ -117,8 +126,16 @@ class Runner:
             return
         report("Running the model")
         feeds = {name: self.given[name] for name in names}
+        # A session remembers where its random numbers had got to.
+        is_random = any(node.op in _RANDOM for node in self.document.nodes.values())
+        flags = {"frugal": frugal, "reuse": not (frugal or is_random or self.runtime.memory_limit), "lenient": False}
         try:
-            reply = self._ask(pack_whole(self.document), feeds, list(self._keep or ()), frugal=frugal, lenient=False)
+            reply = self._ask(pack_whole(self.document), feeds, list(self._keep or ()), **flags)
+        except Killed as error:
+            self.failure = Failure(None, str(error))
+        except OutOfMemory:
+            self._notes["The whole model did not fit into the worker's memory, so it ran in pieces."] = None
+            self.segment_bytes = self.segment_bytes or budget_for("mid").segment
         except TimedOut:
             self._timed_out(len(self.nodes))
         except RunFailed as error:
@@ -138,10 +155,23 @@ class Runner:
                 self._run_segment(end)
             except TimedOut:
                 self._timed_out(end)
+            except Killed as error:
+                self.failure = Failure(None, str(error))
             except RunFailed as error:
                 self._narrow(end, str(error))
 
+    def rewind(self, position: int) -> None:
+        """Forget what the nodes from this one on have made. All values must have been kept."""
+        for node in self.nodes[position : self.position]:
+            for name in self._made.intersection(node.outputs):
+                self._made.remove(name)
+                self._constants.pop(name, None)
+                self._twins.pop(name, None)
+                del self.store[name]
+        self.position = position
+
     def replace_value(self, name: str, value: Any) -> None:
+        self.failure = None
         self.store[name] = value
         self._made.add(name)
         self._constants.pop(name, None)
@@ -214,10 +244,22 @@ class Runner:
     def _run(
         self, nodes: list[Node], feeds: dict[str, Any], weights: list[str], wanted: list[str], **flags: bool
     ) -> dict[str, Any]:
-        # The version converter needs sizes, and the optimiser does more with them.
-        exact = bool(self.runtime.optimize) or self.document.opsets.get("", 7) < 7
-        packed = pack_nodes(self.document, nodes, feeds, weights, wanted, self._containers, exact_shapes=exact)
-        return self._ask(packed, {} if flags.get("types_only") else feeds, wanted, **flags)
+        def attempt(exact: bool) -> dict[str, Any]:
+            packed = pack_nodes(self.document, nodes, feeds, weights, wanted, self._containers, exact_shapes=exact)
+            return self._ask(packed, {} if flags.get("types_only") else feeds, wanted, **flags)
+
+        # The version converter needs sizes, and the optimiser does more with them. Else they only let
+        # onnxruntime's inference refuse what its kernels would run.
+        if self.runtime.optimize or self.document.opsets.get("", 7) < 7:
+            return attempt(True)
+        try:
+            return attempt(False)
+        except RunFailed as error:
+            may_need_sizes = nodes[-1].bodies or "ShapeInferenceError" in str(error)
+            if type(error) is RunFailed and flags.get("alone") and may_need_sizes:
+                with suppress(RunFailed):
+                    return attempt(True)
+            raise
 
     def _run_with_twins(
         self, nodes: list[Node], feeds: dict[str, Any], weights: list[str], wanted: list[str], end: int
@@ -227,7 +269,7 @@ class Runner:
         outgoing = [name for name in wanted if self._last_read.get(name, -1) >= end]
         try:
             types = self._run(nodes, feeds, weights, outgoing, types_only=True)["types"] if outgoing else {}
-        except TimedOut:
+        except (TimedOut, Killed):
             raise
         except RunFailed:
             return None
@@ -260,7 +302,6 @@ class Runner:
                     constants.append(self._constants[name])
                 elif name in self._made or name in self.given:
                     feeds[name] = self.store[name] if name in self._made else self.given[name]
-                    self._note_container(name)
                 elif name in graph.weight_names:
                     weights.append(name)
                 elif _is_constant(producer := graph.producers.get(name)) and producer:
@@ -270,12 +311,6 @@ class Runner:
                     raise RunFailed(f"Name:'{node.name}' Status Message: Its input {name!r} has no value: {why}.")
             seen.update(node.outputs)
         return feeds, weights, constants
-
-    def _note_container(self, name: str) -> None:
-        """An empty sequence, or an optional, does not show its type."""
-        for declared in self.document.graph.fed:
-            if declared.name == name and declared.type.WhichOneof("value") not in (None, "tensor_type"):
-                self._containers[name] = declared.type
 
     def _ask(self, packed: Packed, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
         try:

@@ -12,7 +12,7 @@ _NOISE = re.compile(
     r"\[ONNXRuntimeError\] : \d+ : \w+ : "
     r"|Non-zero status code returned while running \S+ node\. Name:'.*?' Status Message: "
     r"|Exception during initialization: "
-    r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()\n]*?\((?:[^()]|\([^()]*\))*\)(?: const)?(?: \[with [^\]]*\])?|\w+) "
+    r"|\S+\.(?:cc|h|cpp):\d+ (?:[^()\n]*?\((?:[^()]|\([^()]*\))*\)(?:::<lambda\(\)>| const)?(?: \[with [^\]]*\])?|\w+) "
 )
 _NODE_NAME = re.compile(
     r"Name:'(.*?)' Status|with name '(.*?)'|Node \((.*?)\) Op|in node \((.*?)\)|In Node, \(\"(.*?)\"|Node:(\S+)"

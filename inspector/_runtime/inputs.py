@@ -1,5 +1,6 @@
 """Inputs as users have them, turned into what the model takes."""
 
+import copy
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -13,8 +14,9 @@ from inspector._graph.types import TensorType, is_float, numpy_dtype, shape_text
 from inspector._model.loading import ModelLike, load
 from inspector._runtime.arrays import opened, to_array
 from inspector._runtime.made_up import make_up
+from inspector._runtime.values import type_proto_of
 
-__all__ = ["InputRefused", "Inputs", "prepare_inputs", "to_array"]
+__all__ = ["InputRefused", "Inputs", "like", "prepare_inputs", "to_array"]
 
 
 class InputRefused(InspectorError):
@@ -35,6 +37,10 @@ class Inputs:
     def findings(self) -> tuple[Finding, ...]:
         rule = "made_up_inputs" if self.made_up else "converted_inputs"
         return tuple(Finding(rule, "info", None, note) for note in self.notes)
+
+    def copied_feeds(self) -> dict[str, Any]:
+        """For a result that must not change when the caller reuses its arrays."""
+        return copy.deepcopy(self.feeds)
 
     def explain(self, failure: str) -> InspectorError:
         """The error for a run that failed on these inputs."""
@@ -69,6 +75,20 @@ def prepare_inputs(model: ModelLike, inputs: Any, *, seed: int = 0, dims: Mappin
     if unused:
         notes.append(f"The model has no input {listing(unused)}, so that was left out.")
     return Inputs(feeds, tuple(notes))
+
+
+def like(name: str, value: Any, old: Any) -> Any:
+    """A copy of the value, fit to stand in for the old one. A single number fills it."""
+    if not isinstance(old, np.ndarray):
+        return copy.deepcopy(_fitted(name, value, type_proto_of(old), []))
+    declared = TensorType.of_array(old)
+    array = to_array(value if _is_text(declared) else opened(value))
+    if array.ndim and array.shape != old.shape:
+        raise InspectorError(
+            f"The new value of {name!r} has shape {shape_text(array.shape)}. "
+            f"Give one of shape {shape_text(old.shape)}, or a single number."
+        )
+    return np.broadcast_to(_converted(name, array, declared), old.shape).copy()
 
 
 def _takes(wanted: Mapping[str, TypeProto]) -> str:

@@ -36,6 +36,18 @@ class TimedOut(RunFailed):
     pass
 
 
+class OutOfMemory(RunFailed):
+    def __init__(self, limit: int) -> None:
+        super().__init__(
+            f"It needs more memory than the worker's limit of {bytes_text(limit)}. "
+            "Use smaller inputs, or raise oi.Runtime(memory_limit=...)."
+        )
+
+
+class Killed(RunFailed):
+    """From outside, so neither a node's fault nor a thing to try again."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C. It is no `InspectorError`, so that a loop which skips failed runs still stops."""
 
@@ -74,15 +86,8 @@ def ask(request: dict[str, Any], runtime: Runtime, clock: Clock) -> dict[str, An
         raise InspectorError(reply["bad_settings"])
     if "error" in reply:
         out_of_memory = any(sign in reply["error"] for sign in ("bad_alloc", "Failed to allocate memory"))
-        raise RunFailed(_over_limit(limit) if out_of_memory else reply["error"])
+        raise OutOfMemory(limit) if out_of_memory else RunFailed(reply["error"])
     return reply
-
-
-def _over_limit(limit: int) -> str:
-    return (
-        f"It needs more memory than the worker's limit of {bytes_text(limit)}. "
-        "Use smaller inputs, or raise oi.Runtime(memory_limit=...)."
-    )
 
 
 class _Worker:
@@ -138,12 +143,12 @@ class _Worker:
                 if time.monotonic() - start >= clock.left:
                     raise TimedOut
                 if self._resident_bytes() > limit:
-                    raise RunFailed(_over_limit(limit))
+                    raise OutOfMemory(limit)
         finally:
             clock.left -= time.monotonic() - start
         result = outcome.pop()
         if isinstance(result, EOFError | OSError):
-            raise RunFailed(self._cause_of_death())
+            raise self._cause_of_death()
         if isinstance(result, MemoryError):
             raise InspectorError("The values do not fit into this process's memory. Try memory='low'.")
         if isinstance(result, Exception):
@@ -157,7 +162,7 @@ class _Worker:
             return usage.rss - getattr(usage, "shared", 0)
         return 0
 
-    def _cause_of_death(self) -> str:
+    def _cause_of_death(self) -> RunFailed:
         with suppress(subprocess.TimeoutExpired):
             self.process.wait(2)
         code = self.process.returncode or 0
@@ -165,8 +170,10 @@ class _Worker:
         with suppress(ValueError):
             how = f"{signal.Signals(-code).name}, {signal.strsignal(-code)}"
         if how.startswith("SIGKILL"):
-            return "The worker process was killed from outside, perhaps because the machine ran out of memory."
-        return f"onnxruntime crashed ({how}). {self._last_words()}".strip()
+            return Killed(
+                "The worker process was killed from outside. If the machine ran out of memory, try memory='low'."
+            )
+        return RunFailed(f"onnxruntime crashed ({how}). {self._last_words()}".strip())
 
     def _last_words(self) -> str:
         self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))

@@ -35,6 +35,10 @@ class Recorded(ValueStore):
             value.flags.writeable = False  # or the statistics would no longer be those of the values
         super().__setitem__(name, value)
 
+    def __delitem__(self, name: str) -> None:
+        super().__delitem__(name)
+        del self.rows[name]
+
 
 class Labelled:
     """Reads a `Recorded` by the model's names. A tensor in a loop has one more axis, in front, for the iterations."""
@@ -80,6 +84,12 @@ class Labelled:
             return values[0]
         alike = all(isinstance(value, np.ndarray) and value.shape == np.shape(values[0]) for value in values)
         return np.stack(values) if alike else values
+
+    def flat_name(self, name: str) -> str:
+        """Of a tensor that has a value and is in no loop."""
+        return (
+            name if name in self._own else self._inner[name if name in self._inner else self._label_of(name)].tensors[0]
+        )
 
     def _flat(self, name: str) -> Iterator[Any]:
         document = self.recorded.unfolded.document

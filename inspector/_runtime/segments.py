@@ -16,6 +16,8 @@ from inspector._graph.storage import stored_tensors
 from inspector._runtime.scratch import scratch
 from inspector._runtime.values import type_proto_of
 
+_REUSE_BYTES = 2**30
+
 
 @dataclass(frozen=True)
 class Packed:
@@ -24,9 +26,15 @@ class Packed:
     sources: tuple[Source, ...]
 
     def request(self, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
-        """`frugal`: hold on to no memory. `lenient`: adapt versions. `alone`: one node, which may fall back."""
-        flags = {"frugal": True, "lenient": True, "alone": False, "types_only": False, **flags}
-        return {"model": self.model, "folder": self.folder, "feeds": feeds, "outputs": outputs, **flags}
+        """`frugal`: hold on to no memory. `reuse`: keep the session for the next request.
+
+        `lenient`: adapt versions that onnxruntime lacks. `alone`: this is one node, which onnx.reference may run.
+        """
+        options: dict[str, Any] = {"frugal": True, "lenient": True, "alone": False, "types_only": False, **flags}
+        # A file that is exported again has the same path and graph, but another key.
+        small = sum(source.size for source in self.sources) < _REUSE_BYTES
+        options["reuse"] = flags.get("reuse") and small and repr(sorted(source.key for source in self.sources))
+        return {"model": self.model, "folder": self.folder, "feeds": feeds, "outputs": outputs, **options}
 
     def check_unchanged(self) -> None:
         """Raises if a file was written again while the worker read it."""
@@ -49,7 +57,7 @@ def pack_nodes(
     *,
     exact_shapes: bool,
 ) -> Packed:
-    """A model of only these nodes. No shape that the file declares gets into it, since those may be stale."""
+    """A model of only these nodes. Shapes that the file declares may be stale, so only bodies keep theirs, if exact."""
     proto = ModelProto(ir_version=max(document.header.ir_version, 8), opset_import=document.header.opset_import)
     graph = proto.graph
     graph.name = "segment"
@@ -69,7 +77,7 @@ def pack_nodes(
             graph.sparse_initializer.extend(s for s in document.graph.rest.sparse_initializer if s.values.name == name)
     graph.node.extend(node.to_proto(addressed=True) for node in nodes)
     for node, written in zip(nodes, graph.node):
-        if node.bodies:
+        if node.bodies and not exact_shapes:
             _drop_declared_shapes(written)
     for name in outputs:
         graph.output.add(name=name)

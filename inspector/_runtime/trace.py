@@ -96,8 +96,7 @@ def trace(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtim
     """
     model, budget = load(model), budget_for(memory)
     prepared = prepare_inputs(model, inputs)
-    # The trace must not change when the caller reuses its arrays.
-    feeds = {name: value.copy() if isinstance(value, np.ndarray) else value for name, value in prepared.feeds.items()}
+    feeds = prepared.copied_feeds()
     unfolded = unfold(model._document, feeds, runtime, memory=memory)
     recorded = Recorded(unfolded, budget.store)
     recorded.update(feeds)

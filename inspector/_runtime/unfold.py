@@ -42,6 +42,11 @@ class Unfolded:
     tensor_origins: Mapping[str, str] = field(default_factory=dict)
     inner: Mapping[str, Copies] = field(default_factory=dict)  # by label: "call/name" in a function, else the name
     notes: tuple[str, ...] = ()  # one for each node that stayed whole
+    calls: Mapping[str, tuple[str, ...]] = field(default_factory=dict)  # those that lead to each flat node
+
+    def callers(self, name: str) -> tuple[str, ...]:
+        """The model's node that the flat node comes from, then the calls that it is inside."""
+        return self.node_origins.get(name, name), *self.calls.get(name, ())
 
     def in_model(self, finding: Finding) -> Finding:
         """A finding on the flat graph, pointed at the model's node."""
@@ -57,6 +62,13 @@ def unfold(
     return _Unfolder(document, feeds, replace(resolved(runtime), optimize=False), memory).unfolded()
 
 
+def inline(document: Document) -> Unfolded:
+    """Only the functions, for which nothing needs to run."""
+    if not document.functions:
+        return Unfolded(document)
+    return _Unfolder(document, {}, Runtime(), "full", control_flow=()).unfolded()
+
+
 class _StaysWhole(Exception):
     """Why a node cannot be unfolded."""
 
@@ -66,14 +78,23 @@ class _Scope:
     names: ChainMap[str, str]  # flat names, by name in the model
     prefix: str = ""  # the calls that lead here
     suffix: str = ""  # the iterations that lead here
-    calls: tuple[Function, ...] = ()
+    calls: tuple[str, ...] = ()
 
     def flat(self, name: str) -> str:
         return self.names.get(name, name)
 
 
 class _Unfolder:
-    def __init__(self, document: Document, feeds: Mapping[str, Any], runtime: Runtime, memory: Memory) -> None:
+    def __init__(
+        self,
+        document: Document,
+        feeds: Mapping[str, Any],
+        runtime: Runtime,
+        memory: Memory,
+        control_flow: Sequence[str] = _CONTROL_FLOW,
+    ) -> None:
+        self.control_flow = control_flow
+        self.calls: dict[str, tuple[str, ...]] = {}
         self.document, self.runtime, self.memory, graph = document, runtime, memory, document.graph
         self.opsets = dict(document.opsets)
         self.nodes: list[Node] = []
@@ -106,7 +127,7 @@ class _Unfolder:
         origins = {flat: origin for _, origin, flat, _ in reversed(self.records) if flat not in own}
         node_origins = {node.name: self.node_origins.get(node.name, node.name) for node in self.nodes}
         origins = {name: name for name in (*own, *document.graph.producers)} | origins
-        return Unfolded(document, node_origins, origins, inner, tuple(self.notes))
+        return Unfolded(document, node_origins, origins, inner, tuple(self.notes), self.calls)
 
     def _flat_document(self, nodes: tuple[Node, ...]) -> Document:
         header = copied(self.document.header)
@@ -119,7 +140,7 @@ class _Unfolder:
     def _expand(self, node: Node, scope: _Scope) -> bool:
         """Add what stands for the node, if anything can. Its outputs have their flat names already."""
         function = self.document.function_of(node)
-        if not function and (node.domain or node.op not in _CONTROL_FLOW):
+        if not function and (node.domain or node.op not in self.control_flow):
             return False
         mark = len(self.nodes), len(self.records)
         try:
@@ -136,7 +157,7 @@ class _Unfolder:
         return True
 
     def _call(self, node: Node, function: Function, scope: _Scope) -> None:
-        if function in scope.calls:
+        if node.name in scope.calls:
             raise _StaysWhole("it calls itself")
         self._import_opsets(function)
         arguments = {attribute.name: (attribute, None) for attribute in function.header.attribute_proto}
@@ -147,7 +168,7 @@ class _Unfolder:
         inputs = [*map(scope.flat, node.inputs), *[""] * (len(body.inputs) - len(node.inputs))]
         outputs = [scope.flat(name) for name in node.outputs]
         direct = {name: flat for name, flat in zip(body.output_names, outputs) if flat and name in body.producers}
-        inside = _Scope(ChainMap(), f"{scope.prefix}{node.name}/", scope.suffix, (*scope.calls, function))
+        inside = _Scope(ChainMap(), f"{scope.prefix}{node.name}/", scope.suffix, (*scope.calls, node.name))
         results = self._splice(node, body, inputs, inside, direct)
         self._connect(node, scope, results[: len(outputs)])
 
@@ -286,7 +307,7 @@ class _Unfolder:
         """Add a node that the model does not have, and return its output."""
         name = _unique(f"{scope.prefix}{owner.name}/{op}{len(self.nodes)}", self.node_names)
         output = output or self._tensor_name(name)
-        self.node_origins[name] = owner.name
+        self.node_origins[name], self.calls[name] = owner.name, scope.calls
         self.nodes.append(Node.make(op, inputs, [output], name, attributes))
         return output
 
@@ -303,7 +324,7 @@ class _Unfolder:
 
     def _node_name(self, node: Node, scope: _Scope) -> str:
         name = _unique(f"{scope.prefix}{node.name}{scope.suffix}", self.node_names)
-        self.node_origins[name] = node.name
+        self.node_origins[name], self.calls[name] = node.name, scope.calls
         return name
 
     def _value(self, name: str) -> np.ndarray:

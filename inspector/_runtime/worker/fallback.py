@@ -15,7 +15,8 @@ from inspector._runtime.worker.sessions import run_model
 _TOO_NEW = re.compile(r"Unsupported model IR version|official released onnx opset")
 _LACKING = re.compile(
     r"NOT_IMPLEMENTED|not a registered function|No Op registered|is deprecated in|Type Error|"
-    r"unsupported|not (currently |yet )?(be )?(support|implement)|only support|MLDataType for|Invalid tensor data type",
+    r"unsupported|not (currently |yet )?(be )?(support|implement)|only support|"
+    r"MLDataType for|construct locale|Invalid tensor data type",
     re.IGNORECASE,
 )
 _OLDEST_OPSET = 7  # that onnxruntime has kernels for
@@ -95,7 +96,10 @@ def _raised(model: Any) -> tuple[Any, str] | None:
     if version < _OLDEST_OPSET:
         with suppress(Exception):
             note = f"onnxruntime does not run opset {version}, so nodes were converted to opset {_OLDEST_OPSET}."
-            return onnx.version_converter.convert_version(model, _OLDEST_OPSET), note
+            converted = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+            for output in converted.graph.output:
+                output.ClearField("type")  # the converter writes "undefined" where there was none
+            return converted, note
     return None
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from inspector._runtime.worker import sessions, wire
+from inspector._runtime.worker.recent import recent
 
 
 def serve() -> None:
@@ -22,12 +23,14 @@ def serve() -> None:
 def _answer(request: dict[str, Any]) -> dict[str, Any]:
     try:
         _limit_memory(request["memory_limit"] if request["settings"]["providers"] == [sessions.CPU] else None)
-        return sessions.profile(request) if "profile" in request else sessions.run(request)
+        with recent.lock:
+            return sessions.profile(request) if "profile" in request else sessions.run(request)
     except sessions.BadSettings as error:
         return {"bad_settings": str(error)}
     except Exception as error:
         return {"error": "Failed to allocate memory" if isinstance(error, MemoryError) else str(error) or repr(error)}
     finally:
+        recent.touch()
         _limit_memory(None)
 
 

@@ -7,6 +7,8 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from inspector._runtime.worker.recent import recent
+
 CPU = "CPUExecutionProvider"
 _LEVELS = {
     "off": ort.GraphOptimizationLevel.ORT_DISABLE_ALL,
@@ -38,7 +40,8 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
 
 
 def run_model(model: bytes, request: dict[str, Any]) -> dict[str, Any]:
-    session = _session(model, _options(request), request)
+    key = (model, request["reuse"], request["folder"], repr(request["settings"])) if request["reuse"] else None
+    session = recent.get(key, lambda: _session(model, _options(request), request))
     types = {output.name: output.type for output in session.get_outputs()}
     if request["types_only"]:
         return {"types": types}
