@@ -146,6 +146,29 @@ def latin_1_names():
     return onnx.load_from_string(parse(text).SerializeToString().replace(b"Q", b"\xe9"))
 
 
+def to_float16(source, target):
+    from onnxruntime.transformers.float16 import convert_float_to_float16
+
+    onnx.save(convert_float_to_float16(onnx.load(source), keep_io_types=True), target)
+
+
+def to_int8(source, target):
+    from onnxruntime.quantization import quantize_dynamic
+
+    quantize_dynamic(source, target)
+
+
+def to_4_bits(source, target):
+    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+
+    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32)
+    quantizer.process()
+    quantizer.model.save_model_to_file(str(target))
+
+
+CONVERSIONS = {convert.__name__: convert for convert in (to_float16, to_int8, to_4_bits)}  # by onnxruntime's own tools
+
+
 def save_external(proto, path, location=None, **options):
     """Save with onnx, every weight in `location`, leaving the proto as it is."""
     location = location or f"{path.name}.data"

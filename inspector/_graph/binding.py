@@ -96,7 +96,7 @@ def bind(
         return document
     inputs = tuple(with_shape(value, new[value.name]) if value.name in new else value for value in graph.inputs)
     replaced = {was for name in new for was, dim in zip(old[name] or (), new[name]) if was != dim}
-    loosened = _Loosener(sizes, replaced).graph(graph, set(new))
+    loosened = _Loosener(sizes, replaced, any(old[name] == () for name in new)).graph(graph, set(new))
     return replace(document, graph=replace(loosened, inputs=inputs))
 
 
@@ -148,7 +148,7 @@ def _given_shapes(graph: Graph, shapes: Mapping[str, ShapeLike]) -> dict[str, Sh
         given[name], declared = parse_shape(text), types[name]
         if declared.container:
             raise InspectorError(f"Input {name!r} is a {declared}, not a tensor, so it has no shape. Leave it out.")
-        if declared.shape is not None and len(declared.shape) != len(given[name]):
+        if declared.shape and len(declared.shape) != len(given[name]):  # old exporters write () for "never set"
             raise InspectorError(
                 f"Input {name!r} has {len(declared.shape)} axes, {shape_text(declared.shape)}, but the shape "
                 f"{shape_text(given[name])} has {len(given[name])}. Give one size for each axis."
@@ -198,9 +198,10 @@ class _Loosener:
     declaration is carried over only where inference has nothing to put in its place.
     """
 
-    def __init__(self, sizes: Mapping[str, int], replaced: set[Dim]) -> None:
+    def __init__(self, sizes: Mapping[str, int], replaced: set[Dim], ranks_unset: bool) -> None:
         self._sizes = sizes
         self._replaced = replaced
+        self._ranks_unset = ranks_unset
         self._fixed_changed = any(isinstance(dim, int) for dim in replaced)
 
     def graph(self, graph: Graph, changed: set[str], fed: Iterable[str] = ()) -> Graph:
@@ -228,6 +229,9 @@ class _Loosener:
 
     def _value(self, value: ValueInfoProto, opaque: bool) -> ValueInfoProto:
         shape = _shape_in(value.type)
+        if shape is not None and not shape.dim and self._ranks_unset and value.type.HasField("tensor_type"):
+            value = copied(value)
+            value.type.tensor_type.ClearField("shape")
         if shape is None or not shape.dim:
             return value
         dims = (dim.dim_value if dim.HasField("dim_value") else dim.dim_param or None for dim in shape.dim)

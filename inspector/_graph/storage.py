@@ -73,17 +73,17 @@ def raw_size(tensor: TensorProto) -> int | None:
 def storage_findings(document: Document) -> tuple[Finding, ...]:
     """Weights whose file is missing, or whose data does not fit their shape."""
     findings = []
-    missing: dict[str, list[tuple[str, str | None]]] = {}
+    missing: dict[str, list[str]] = {}
     for name, tensor, node in _weights(document):
         reference = reference_of(tensor)
         source = document.sources.get(reference[0]) if reference else None
         if isinstance(source, MissingSource):
-            missing.setdefault(source.problem, []).append((name, node))
+            missing.setdefault(source.problem, []).append(name)
         elif problem := _problem(name, tensor):
             findings.append(Finding("damaged_weight", "error", node, problem))
-    for problem, users in missing.items():
-        message = f"{problem} Without it there are no values for {listing((name for name, _ in users), 3)}."
-        findings.append(Finding("missing_weights", "error", next((node for _, node in users if node), None), message))
+    for problem, names in missing.items():
+        message = f"{problem} Without it there are no values for {listing(names, 3)}."
+        findings.append(Finding("missing_weights", "error", None, message))
     return tuple(findings)
 
 

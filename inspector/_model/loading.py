@@ -106,6 +106,8 @@ def _bound(model: Model, shapes: Mapping[str, ShapeLike] | None, dims: Mapping[s
 def _declared(value: onnx.ValueInfoProto, inferred: TensorType) -> onnx.ValueInfoProto:
     """The output with the sizes that binding left open, as far as inference knows them."""
     declared = TensorType.of(value.type).shape
+    if declared is None and inferred.shape is not None:
+        declared = (None,) * len(inferred.shape)
     if declared is None or inferred.shape is None or len(declared) != len(inferred.shape):
         return value
     return with_shape(value, tuple(new if isinstance(new, int) else old for old, new in zip(declared, inferred.shape)))

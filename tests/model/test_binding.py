@@ -64,6 +64,11 @@ def test_a_custom_operators_declaration_is_carried_over():
     assert declared(oi.load(parse(text), dims={"n": 4}))["a"] == (4, 7)
 
 
+def test_an_input_whose_shape_was_never_set_takes_any():
+    proto = parse("g (float x) => (float y) <float a> { a = Relu(x)  y = Neg(a) }")
+    assert declared(oi.load(proto, shapes={"x": (2, 3)})) == {"x": (2, 3), "a": None, "y": (2, 3)}
+
+
 def test_a_fixed_size_can_change_where_the_graph_allows():
     proto = parse("g (float[1, 3] x) => (float[1, 3] y) <float[1, 3] a> { a = Relu(x)  y = Neg(a) }")
     assert declared(oi.load(proto, shapes={"x": (8, 3)}))["y"] == (8, 3)

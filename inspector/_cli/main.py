@@ -1,0 +1,49 @@
+"""Running one command, and turning whatever comes of it into output and an exit code."""
+
+import os
+import sys
+import traceback
+from collections.abc import Sequence
+
+from inspector._cli.parser import parse
+from inspector._cli.terminal import CANNOT_RUN, INTERRUPTED, Outcome, json_text, output_to_stderr, progress, say
+from inspector._graph.errors import InspectorError
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """0: fine. 1: a mismatch, findings or differences. 2: could not run."""
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    try:
+        return _run(arguments)
+    except KeyboardInterrupt:
+        say("Interrupted.", sys.stderr)
+        return INTERRUPTED
+    except InspectorError as error:
+        message = str(error)
+    except MemoryError:
+        message = "There is not enough memory. Try smaller inputs, or --memory low."
+    except Exception as error:  # Python's own exit code would be 1, which CI reads as a mismatch
+        traceback.print_exc()
+        message = f"{type(error).__name__}: {error}. This is a fault in onnx-inspector: please report it."
+    say(f"onnx-inspector: error: {message}", sys.stderr)
+    if "--json" in arguments:
+        say(json_text({"error": message}), sys.stdout)
+    return CANNOT_RUN
+
+
+def _run(arguments: list[str]) -> int:
+    options = parse(arguments)
+    if options.command == "lab":
+        from inspector._cli.lab import lab
+
+        return lab(options)
+    from inspector._cli import commands  # after parsing, so that --help does not wait for onnx
+
+    with output_to_stderr(), progress(quiet=options.quiet):
+        outcome: Outcome = getattr(commands, options.command)(options)
+        content = json_text(outcome.facts()) if options.json else outcome.text()
+    try:
+        say(content, sys.stdout)
+    except BrokenPipeError:  # as after `| head`
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    return outcome.code

@@ -1,0 +1,157 @@
+"""The commands and their options."""
+
+import argparse
+from typing import NoReturn
+
+import inspector as oi
+from inspector._graph.errors import InspectorError
+
+_EXIT_CODES = "Exit codes: 0 fine; 1 a mismatch, findings or differences; 2 could not run."
+_REFERENCE = "another model, a recording, expected outputs (.npz, .npy), or file.py:function"
+_EDIT_EXAMPLES = """examples:
+  onnx-inspector edit net.onnx -o out.onnx --set /up/Resize mode=linear
+  onnx-inspector edit net.onnx -o out.onnx --set op:Resize nearest_mode=floor
+  onnx-inspector edit net.onnx -o out.onnx --do "append('ArgMax', 'logits', axis=1)" --do drop_softmax
+  onnx-inspector edit net.onnx -o out.onnx --recipe fix.json"""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InspectorError(f"{message}. See `{self.prog} --help`.")
+
+
+class _InOrder(argparse.Action):
+    """Collects several options into one list, each with its name."""
+
+    def __call__(self, parser: object, namespace: argparse.Namespace, values: object, option: object = None) -> None:
+        getattr(namespace, self.dest).append((self.const, values))
+
+
+def parse(arguments: list[str]) -> argparse.Namespace:
+    parser = _parser()
+    options, rest = parser.parse_known_args(arguments)
+    if options.command is None and not rest:
+        parser.print_help()
+        parser.exit()
+    if rest and (options.command != "lab" or not all(word.startswith("--") for word in rest)):
+        parser.error(f"unrecognized arguments: {' '.join(rest)}")
+    options.for_jupyter = rest
+    return options
+
+
+def _parser() -> argparse.ArgumentParser:
+    root = _Parser(prog="onnx-inspector", description="See, edit and debug ONNX models.", epilog=_EXIT_CODES)
+    root.add_argument("--version", action="version", version=f"%(prog)s {oi.__version__}")
+    commands = root.add_subparsers(dest="command", metavar="COMMAND")
+
+    def command(name: str, summary: str, *, epilog: str = _EXIT_CODES) -> argparse.ArgumentParser:
+        raw = argparse.RawDescriptionHelpFormatter
+        parser = commands.add_parser(
+            name, help=summary, description=summary, epilog=epilog, formatter_class=raw, allow_abbrev=False
+        )
+        model = "an .onnx file" + ("; without one, the tutorials are written" if name == "lab" else "")
+        parser.add_argument("model", metavar="MODEL", nargs="?" if name == "lab" else None, help=model)
+        _opening(parser)
+        if name != "lab":
+            group = parser.add_argument_group("output")
+            group.add_argument("--json", action="store_true", help="print the whole result as strict JSON")
+            group.add_argument("-q", "--quiet", action="store_true", help="no progress on stderr")
+            group.add_argument("--rows", type=int, default=20, metavar="N", help="rows of a long table (20; 0: all)")
+        return parser
+
+    lab = command(
+        "lab", "write a notebook and open it in JupyterLab", epilog="Any other --option=value goes to Jupyter."
+    )
+    lab.add_argument("--folder", default=".", help="where to write (the working folder)")
+    lab.add_argument("--no-launch", action="store_true", help="only write, and print the path")
+    lab.add_argument("--port", help="JupyterLab's port")
+
+    show = command("show", "summarise a model")
+    show.add_argument("--nodes", nargs="*", metavar="OP", help="list all nodes, or those of these operators")
+    show.add_argument("--tensors", action="store_true", help="list all tensors")
+    show.add_argument("--draw", metavar="FILE", help="save the graph as .svg or .png")
+
+    lint = command("lint", "find what is invalid, risky or wasteful")
+    lint.add_argument("--target", help="also check against an importer: a name such as barracuda, or a .toml file")
+    severities = ("error", "warning", "info")
+    lint.add_argument("--fail-on", choices=severities, default="warning", help="least severity that exits 1 (warning)")
+    lint.add_argument("--ignore", action="append", metavar="RULE", help="leave out a rule")
+    lint.add_argument("--no-run", action="store_true", help="do not run the model to measure the fixes")
+    lint.add_argument(
+        "--fix", metavar="OUT", help="save the model with the fixes that were measured to keep its outputs"
+    )
+    _running(lint)
+
+    compare = command("compare", "run against a reference, and name the node that differs")
+    compare.add_argument("reference", metavar="REFERENCE", help=_REFERENCE)
+    _tolerance(compare)
+    compare.add_argument("--layers", action="store_true", help="list the error of every tensor")
+    compare.add_argument("--memory", choices=("full", "mid", "low"), help="how many values to hold in memory")
+    compare.add_argument("--repair", metavar="OUT", help="look for a repair, and save the model if it then matches")
+    compare.add_argument("--reproducer", metavar="FOLDER", help="save the smallest part that shows the fault")
+    _running(compare)
+
+    edit = command("edit", "change a model, and measure how far its outputs move", epilog=_EDIT_EXAMPLES)
+    edit.add_argument("-o", "--output", metavar="OUT", help="where to save; without it the edits are only tried")
+    edit.set_defaults(steps=[])
+    for name, metavar, count, text in (
+        ("set", ("NODE", "NAME=VALUE"), "+", "set attributes of a node, or with op:Resize of every Resize"),
+        ("do", "CALL", None, "a call of any Editor method, with literal arguments"),
+        ("recipe", "FILE", None, "the edits of a recipe"),
+    ):
+        edit.add_argument(
+            f"--{name}", action=_InOrder, const=name, dest="steps", nargs=count, metavar=metavar, help=text
+        )
+    edit.add_argument("--save-recipe", metavar="FILE", help="write the edits as a recipe")
+    edit.add_argument("--save-script", metavar="FILE", help="write the edits as a Python script")
+    edit.add_argument("--no-run", action="store_true", help="do not run the model to measure the change")
+    _running(edit)
+
+    command("diff", "list what differs between two models").add_argument("other", metavar="OTHER", help="an .onnx file")
+
+    profile = command("profile", "measure where the time goes")
+    profile.add_argument("--by", choices=("node", "op", "module"), default="node", help="what a row stands for (node)")
+    profile.add_argument("--runs", type=int, default=10, help="how many runs to time (10)")
+    profile.add_argument("--csv", metavar="FILE", help="write the whole table")
+    _running(profile)
+
+    memory = command("memory", "plan the memory of a run")
+    memory.add_argument("--csv", metavar="FILE", help="write the whole table")
+    _inputs(memory)
+
+    report = command("report", "write one HTML file to attach to a bug report")
+    report.add_argument("reference", metavar="REFERENCE", nargs="?", help=_REFERENCE)
+    report.add_argument(
+        "-o", "--output", metavar="FILE", help="where to write (MODEL.report.html, in the working folder)"
+    )
+    report.add_argument("--target", help="as for lint")
+    _tolerance(report)
+    _running(report)
+    return root
+
+
+def _opening(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("opening the model")
+    group.add_argument("--shape", action="append", metavar="[INPUT=]SIZES", help="an input's shape, as x=1x3x224x224")
+    group.add_argument("--dim", action="append", metavar="AXIS=SIZE", help="a named axis's size, as batch=8")
+    group.add_argument("--data-folder", metavar="FOLDER", help="another folder in which external weights may lie")
+
+
+def _tolerance(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--rtol", type=float, help="as in numpy.allclose (by default, fitted to type and scale)")
+    parser.add_argument("--atol", type=float, help="as in numpy.allclose")
+
+
+def _inputs(parser: argparse.ArgumentParser) -> None:
+    text = "a .npz, .npy or .pb file, once or for each input (by default, seeded inputs are made up)"
+    parser.add_argument("-i", "--inputs", action="append", metavar="[INPUT=]FILE", help=text)
+
+
+def _running(parser: argparse.ArgumentParser) -> None:
+    _inputs(parser)
+    group = parser.add_argument_group("onnxruntime")
+    group.add_argument("--provider", action="append", dest="providers", metavar="NAME", help="an execution provider")
+    group.add_argument("--optimize", action=argparse.BooleanOptionalAction, help="graph optimisation")
+    group.add_argument("--threads", type=int, metavar="N")
+    group.add_argument("--timeout", type=float, metavar="SECONDS")
+    group.add_argument("--custom-ops", action="append", dest="custom_op_libraries", metavar="LIBRARY")

@@ -1,0 +1,100 @@
+"""Turning options into the arguments of the library."""
+
+import ast
+import os
+from argparse import Namespace
+from typing import Any
+
+import inspector as oi
+from inspector._graph.binding import parse_shape
+from inspector._graph.edits import Edit
+from inspector._graph.errors import InspectorError, listing, unknown
+from inspector._model.model import Model
+
+
+def pair(text: str, option: str, example: str) -> tuple[str, str]:
+    name, _, value = text.rpartition("=")
+    if not name:
+        raise InspectorError(f"{option} {text!r} lacks a name. Write it as {example}.")
+    return name, value
+
+
+def load_options(options: Namespace, model: Model) -> dict[str, Any]:
+    """The keyword arguments of `oi.load` that bind this model's sizes."""
+    shapes = {}
+    for text in options.shape or ():
+        alone = "=" not in text and len(model.inputs) == 1
+        example = f"INPUT=1x3x224x224, with one of {listing(model.inputs)}"
+        name, sizes = (model.inputs[0], text) if alone else pair(text, "--shape", example)
+        shapes[name] = parse_shape(sizes)
+    dims = {name: _literal(size) for name, size in (pair(text, "--dim", "batch=8") for text in options.dim or ())}
+    return {name: value for name, value in (("shapes", shapes), ("dims", dims)) if value}
+
+
+def opened_model(options: Namespace, path: str | None = None) -> Model:
+    model = oi.load(path or options.model, data_folder=options.data_folder)
+    return oi.load(model, **load_options(options, model))
+
+
+def given_inputs(options: Namespace) -> Any:
+    """The arrays of --inputs: by name, in order, or None."""
+    from inspector._runtime.arrays import opened
+
+    texts = options.inputs or []
+    if any("=" in text and not os.path.exists(text) for text in texts):
+        parts = [text.partition("=") for text in texts]
+        if not all(equals for _, equals, _ in parts):
+            raise InspectorError("Give every --inputs a name, as in --inputs x=x.npy, or none of them.")
+        return {name: opened(path) for name, _, path in parts}
+    return opened(texts[0]) if len(texts) == 1 else tuple(map(opened, texts)) or None
+
+
+def given_runtime(options: Namespace) -> Any:
+    names = ("providers", "optimize", "threads", "timeout", "custom_op_libraries")
+    settings = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    return oi.Runtime(**settings) if settings else None
+
+
+def given_edits(kind: str, value: Any, model: Model) -> tuple[Edit, ...]:
+    """The edits of one --set, --do or --recipe."""
+    if kind == "recipe":
+        return tuple(oi.load_recipe(value))
+    return (_call(value) if kind == "do" else _setting(model, *value),)
+
+
+def _setting(model: Model, node: str, *assignments: str) -> Edit:
+    parts = [text.partition("=") for text in assignments]
+    if not parts or not all(name and equals for name, equals, _ in parts):
+        raise InspectorError(f"--set takes a node and then NAME=VALUE, as in --set {node!r} axis=1.")
+    nodes: str | list[str] = node
+    known = model._document.nodes
+    if node.startswith("op:") and node not in known:
+        nodes = [name for name, found in known.items() if found.op == node[3:]]
+        if not nodes:
+            raise unknown("operator", node[3:], sorted({found.op for found in known.values()}), where="in the model")
+    return Edit("set_attributes", (nodes,), {name: _literal(value) for name, _, value in parts})
+
+
+def _literal(text: str) -> Any:
+    """A Python literal, or else the text itself, so that mode=linear needs no quotes."""
+    try:
+        return ast.literal_eval(text)
+    except (ValueError, SyntaxError, TypeError):
+        return text
+
+
+def _call(text: str) -> Edit:
+    """The call is parsed, never run."""
+    try:
+        match ast.parse(text.strip().removeprefix("editor."), mode="eval").body:
+            case ast.Name(method):
+                return Edit(method)
+            case ast.Call(ast.Name(method), args, keywords) if all(keyword.arg for keyword in keywords):
+                values = {str(keyword.arg): ast.literal_eval(keyword.value) for keyword in keywords}
+                return Edit(method, tuple(map(ast.literal_eval, args)), values)
+    except (ValueError, SyntaxError, TypeError):
+        pass
+    raise InspectorError(
+        f"--do {text!r} is not a call with literal arguments. "
+        "Write it as in Python, with text in quotes: --do \"append('ArgMax', 'logits', axis=1)\"."
+    )
