@@ -1,0 +1,123 @@
+"""Keeping declared types true after an edit. A stale one survives inference, and makes onnxruntime refuse the file."""
+
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import replace
+
+from onnx import ValueInfoProto
+
+from inspector._edit.cleanup import with_bodies
+from inspector._edit.renaming import defined_names
+from inspector._graph.document import Document
+from inspector._graph.graph import Graph, copied
+from inspector._graph.types import TensorType
+from inspector._model.model import Model
+
+# Takes a declaration and its role ("value_info", "output" or "body"). None drops a value_info.
+Redeclare = Callable[[ValueInfoProto, str], ValueInfoProto | None]
+
+
+def reached_from(graph: Graph, tensors: Iterable[str]) -> set[str]:
+    """The tensors, all that depend on them, and everything inside the control flow that does."""
+    reached = set(tensors)
+    for node in graph.nodes:
+        if any(not reached.isdisjoint(inner.producers) for body in node.bodies.values() for inner in body.graphs()):
+            reached.update(node.outputs)
+    reached.update(name for node in graph.downstream(reached) for name in node.outputs)
+    for node in graph.nodes:
+        if node.bodies and not reached.isdisjoint(node.outputs):
+            for inner in (inner for body in node.bodies.values() for inner in body.graphs()):
+                reached |= defined_names(inner) - inner.weight_names
+    return reached
+
+
+def withdrawn(document: Document, tensors: Collection[str]) -> Document:
+    """The document with nothing declared of these tensors, but the element types that bodies need."""
+
+    def blank(value: ValueInfoProto, role: str) -> ValueInfoProto | None:
+        if role == "body":
+            return _without_shape(value)
+        return copied(value, "type") if role == "output" else None
+
+    return replace(document, graph=_redeclared(document.graph, tensors, blank))
+
+
+def settled(before: Model, after: Model, touched: Collection[str]) -> Model:
+    """`after`, with the declarations that the edit has made wrong corrected or dropped. The others stay as they are."""
+    document, graph = after._document, after._document.graph
+    reached = reached_from(graph, touched) - graph.weight_names.difference(graph.output_names)
+    draft = before._derive(withdrawn(document, reached))
+    old, new = before._type, draft._type
+    moved = {name for name in reached if old(name) != new(name) and _contradict(old(name), new(name))}
+    doubtful = reached_from(graph, moved).union(touched) if moved else touched
+    repeated = _defined_twice(graph)
+
+    def corrected(value: ValueInfoProto, role: str) -> ValueInfoProto | None:
+        name, declared = value.name, TensorType.of(value.type)
+        if name in repeated:  # sibling bodies share the name, so the inferred type may be the other one's
+            return value if not moved else _without_shape(value) if role != "value_info" else None
+        is_right = name not in doubtful or new(name) in (old(name), declared)
+        if is_right and (value.HasField("type") or role != "output"):
+            return value
+        return None if role == "value_info" else declared_as(value, new(name))
+
+    return draft._derive(replace(document, graph=_redeclared(graph, reached, corrected)))
+
+
+def declared_as(value: ValueInfoProto, inferred: TensorType) -> ValueInfoProto:
+    """The declaration with this type. Where inference knows nothing, the old element type and rank stand."""
+    old = TensorType.of(value.type)
+    if inferred.container == "map" or (old.container and not inferred.elem_type):
+        return value
+    shape = inferred.shape
+    if shape is None and old.shape is not None and not inferred.container:
+        shape = (None,) * len(old.shape)
+    value = copied(value, "type")
+    if elem_type := inferred.elem_type or old.elem_type:
+        slot = getattr(value.type, f"{inferred.container}_type").elem_type if inferred.container else value.type
+        slot.CopyFrom(TensorType(elem_type, shape).value_info("").type)
+    return value
+
+
+def _contradict(old: TensorType, new: TensorType) -> bool:
+    if old.elem_type and new.elem_type and (old.elem_type, old.container) != (new.elem_type, new.container):
+        return True
+    if old.shape is None or new.shape is None:
+        return False
+    return len(old.shape) != len(new.shape) or any(
+        None not in pair and pair[0] != pair[1] for pair in zip(old.shape, new.shape)
+    )
+
+
+def _without_shape(value: ValueInfoProto) -> ValueInfoProto:
+    if not value.type.tensor_type.shape.dim:
+        return value
+    value = copied(value)
+    value.type.tensor_type.ClearField("shape")
+    return value
+
+
+def _defined_twice(root: Graph) -> set[str]:
+    seen: set[str] = set()
+    repeated: set[str] = set()
+    for graph in list(root.graphs())[1:]:
+        names = defined_names(graph)
+        repeated |= seen & names
+        seen |= names
+    return repeated
+
+
+def _redeclared(graph: Graph, tensors: Collection[str], redeclare: Redeclare, *, is_body: bool = False) -> Graph:
+    def each(values: tuple[ValueInfoProto, ...], role: str) -> tuple[ValueInfoProto, ...]:
+        results = (redeclare(value, role) if value.name in tensors else value for value in values)
+        kept = tuple(value for value in results if value is not None)
+        return values if len(kept) == len(values) and all(a is b for a, b in zip(kept, values)) else kept
+
+    nodes = tuple(with_bodies(n, lambda body: _redeclared(body, tensors, redeclare, is_body=True)) for n in graph.nodes)
+    changes = {
+        "nodes": graph.nodes if nodes == graph.nodes else nodes,
+        "inputs": each(graph.inputs, "body") if is_body else graph.inputs,
+        "outputs": each(graph.outputs, "output"),
+        "value_info": each(graph.value_info, "value_info"),
+    }
+    is_same = all(value is getattr(graph, key) for key, value in changes.items())
+    return graph if is_same else replace(graph, **changes)  # type: ignore[arg-type]

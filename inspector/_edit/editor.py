@@ -1,0 +1,280 @@
+"""The Editor: a model with a history of edits."""
+
+from __future__ import annotations
+
+import os
+import threading
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from inspector._edit.apply import applied
+from inspector._edit.arguments import frozen_edit
+from inspector._edit.past import Past, bare
+from inspector._graph.document import Document
+from inspector._graph.edits import Edit
+from inspector._graph.errors import InspectorError
+from inspector._graph.types import Dim
+from inspector._model.loading import ModelLike, load
+from inspector._model.model import Model
+
+Names = str | Iterable[str]
+
+
+@dataclass
+class _State:
+    """The model after one undo step. Its inferred shapes are kept only while somebody else holds the Model."""
+
+    edits: tuple[Edit, ...]
+    document: Document
+    model: weakref.ref[Model]
+
+
+class Editor:
+    """Edits a model, with undo. An edit that would add an error raises InspectorError and changes nothing."""
+
+    def __init__(self, model: ModelLike) -> None:
+        self._original = self._model = load(model)
+        self._states = [_State((), bare(self._model._document), weakref.ref(self._model))]
+        self._position = 0
+        self._observers: list[Callable[[], None]] = []
+        self._lock = threading.RLock()  # the workbench edits in a background thread
+
+    @property
+    def model(self) -> Model:
+        """The model as it is now."""
+        return self._model
+
+    @property
+    def original(self) -> Model:
+        """The model before any edit."""
+        return self._original
+
+    @property
+    def edits(self) -> tuple[Edit, ...]:
+        """The edits that lead from the original to the model, oldest first."""
+        return tuple(edit for step in self._steps for edit in step)
+
+    @property
+    def _steps(self) -> list[tuple[Edit, ...]]:
+        """The edits, grouped by undo step."""
+        return [state.edits for state in self._states[1 : self._position + 1]]
+
+    @property
+    def _undone(self) -> list[tuple[Edit, ...]]:
+        return [state.edits for state in self._states[self._position + 1 :]]
+
+    def __repr__(self) -> str:
+        edits = self.edits
+        lines = [f"  {number}. {edit!r}" for number, edit in enumerate(edits, 1)]
+        return "\n".join([f"Editor with {len(edits):,} edit{'s' * (len(edits) != 1)}", *lines[-12:]])
+
+    # History
+
+    def undo(self) -> bool:
+        """Take back the last step. False if there is none."""
+        return self._move_to(self._position - 1)
+
+    def redo(self) -> bool:
+        """Repeat the step that was undone last. False if there is none."""
+        return self._move_to(self._position + 1)
+
+    def apply(self, edits: Edit | Iterable[Edit]) -> None:
+        """Make the edits as one undo step, checked once at the end: a recipe, a finding's fix or a repair's edits."""
+        if isinstance(edits, str | os.PathLike) or not isinstance(edits, Edit | Iterable):
+            raise InspectorError(f"apply takes edits, such as finding.fix or oi.load_recipe(path), not {edits!r}.")
+        records = [frozen_edit(edit) for edit in ([edits] if isinstance(edits, Edit) else edits)]
+        with self._lock:
+            past = Past()
+            for earlier, later in zip(self._states[: self._position], self._states[1:]):
+                past.note(earlier.document, later.edits)
+            if records:
+                self._push(*applied(self._model, records, past))
+
+    def to_script(self) -> str:
+        """A Python script that makes the same edits, and leaves them in the variable `editor`."""
+        from inspector._edit.script import script_of
+
+        return script_of(self._original, self._steps)
+
+    def save_recipe(self, path: str | os.PathLike[str]) -> Path:
+        """Write the edits as JSON, for `editor.apply(oi.load_recipe(path))` on another export of the model."""
+        from inspector._edit.recipe import save_recipe
+
+        return save_recipe(self.edits, path)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Write the model as it is now."""
+        return self._model.save(path)
+
+    def _observe(self, callback: Callable[[], None]) -> None:
+        """Call this, with no arguments, after every edit, undo and redo."""
+        self._observers.append(callback)
+
+    def _edit(self, method: str, args: tuple[Any, ...] = (), options: Mapping[str, Any] | None = None) -> None:
+        edit = frozen_edit(Edit(method, args, options or {}))
+        with self._lock:
+            self._push(*applied(self._model, [edit], None))
+
+    def _push(self, model: Model, edits: tuple[Edit, ...]) -> None:
+        self._states[self._position + 1 :] = [_State(edits, bare(model._document), weakref.ref(model))]
+        self._move_to(self._position + 1)
+
+    def _move_to(self, position: int) -> bool:
+        with self._lock:
+            if not 0 <= position < len(self._states):
+                return False
+            state = self._states[position]
+            self._model = state.model() or self._model._derive(bare(state.document))
+            self._position, state.model = position, weakref.ref(self._model)
+        for callback in list(self._observers):
+            callback()
+        return True
+
+    # Values
+
+    def set_attributes(self, nodes: Names, /, **values: Any) -> None:
+        """Set attributes on one node or many. None clears one. Inputs such as scales, axes and pads work alike."""
+        self._edit("set_attributes", (nodes,), values)
+
+    def set_input(self, node: str, position: int | str, value: Any, /) -> None:
+        """Give one input a constant of its own, connect it to the tensor of that name, or with None leave it out."""
+        self._edit("set_input", (node, position, value))
+
+    def replace_weight(self, tensor: str, array: Any, /) -> None:
+        """Give a weight or a Constant's output other values, for every node that reads it. Its element type stays."""
+        self._edit("replace_weight", (tensor, array))
+
+    # Nodes
+
+    def append(self, op: str, output: str, /, **attributes: Any) -> None:
+        """Pass an output through an operator. The output keeps its name, and further results become outputs too."""
+        self._edit("append", (op, output), attributes)
+
+    def insert(self, op: str, tensor: str, /, *inputs: Any, **attributes: Any) -> None:
+        """Put an operator between a tensor and all its readers. `inputs` are the operator's second, third, ..."""
+        self._edit("insert", (op, tensor, *inputs), attributes)
+
+    def insert_before(self, op: str, node: str, position: int | str, /, *inputs: Any, **attributes: Any) -> None:
+        """Put an operator on the one edge that leads to this input of the node."""
+        self._edit("insert_before", (op, node, position, *inputs), attributes)
+
+    def replace(self, node: str, op: str, /, *inputs: Any, **attributes: Any) -> None:
+        """Make the node another operator. Without `inputs` it keeps its own, and attributes such as axis and pads."""
+        self._edit("replace", (node, op, *inputs), attributes)
+
+    def remove(self, node: str, /) -> None:
+        """Take a node out, and connect its readers to its data input."""
+        self._edit("remove", (node,))
+
+    def remove_unused(self, names: Names | None = None, /) -> None:
+        """Drop the nodes and weights that no output depends on: all of them, or those named."""
+        self._edit("remove_unused", _given(names))
+
+    # Inputs and outputs
+
+    def rename(self, tensor: str, new: str, /) -> None:
+        """Rename an input, an output or any other tensor."""
+        self._edit("rename", (tensor, new))
+
+    def add_input(self, name: str, /, *, dtype: Any = None, shape: Sequence[Dim] | str | None = None) -> None:
+        """Add an input. A tensor or weight of that name is fed by the caller from now on."""
+        self._edit("add_input", (name,), _set(dtype=dtype, shape=shape))
+
+    def drop_input(self, name: str, /, *, value: Any = None) -> None:
+        """Drop an input that nothing reads, or put the constant `value` in its place."""
+        self._edit("drop_input", (name,), _set(value=value))
+
+    def add_output(self, tensor: str, /, *, name: str | None = None) -> None:
+        """Make a tensor an output, under its own name or another."""
+        self._edit("add_output", (tensor,), _set(name=name))
+
+    def drop_output(self, name: str, /) -> None:
+        """Drop an output, and all that only it needed."""
+        self._edit("drop_output", (name,))
+
+    def reorder_inputs(self, names: Iterable[str], /) -> None:
+        """Put the inputs in this order."""
+        self._edit("reorder_inputs", (names,))
+
+    def reorder_outputs(self, names: Iterable[str], /) -> None:
+        """Put the outputs in this order."""
+        self._edit("reorder_outputs", (names,))
+
+    # Rewrites that keep the result
+
+    def cancel_transposes(self, nodes: Names | None = None, /) -> None:
+        """Drop Transposes that undo each other, also around a Softmax or elementwise operators."""
+        self._edit("cancel_transposes", _given(nodes))
+
+    def drop_softmax(self, nodes: Names | None = None, /) -> None:
+        """Drop each Softmax that only feeds an ArgMax over the same axis."""
+        self._edit("drop_softmax", _given(nodes))
+
+    def upsample_to_resize(self) -> None:
+        """Turn every Upsample into a Resize. A model below opset 11 is raised to it."""
+        self._edit("upsample_to_resize")
+
+    def set_opset(self, opset: int, /) -> None:
+        """Convert the model to a higher or a lower opset."""
+        self._edit("set_opset", (opset,))
+
+    def fold_constants(self, *, max_bytes: int | None = None) -> None:
+        """Compute what does not depend on the inputs. No node's result may add more than `max_bytes` (1 MiB)."""
+        self._edit("fold_constants", (), _set(max_bytes=max_bytes))
+
+    def merge_duplicate_weights(self, names: Iterable[str] | None = None, /) -> None:
+        """Keep one of each set of equal weights."""
+        self._edit("merge_duplicate_weights", _given(names))
+
+    def refresh_shapes(self) -> None:
+        """Correct or drop the declared types that disagree with inference."""
+        self._edit("refresh_shapes")
+
+    def split_conv(self, node: str, /, *, parts: int = 2, by: Literal["input", "output"] = "input") -> None:
+        """Turn one Conv into `parts` smaller ones, each with a share of the input or of the output channels."""
+        self._edit("split_conv", (node,), {"parts": parts, "by": by})
+
+    # Sizes, layout and precision
+
+    def set_input_shapes(
+        self, *, shapes: Mapping[str, Sequence[Dim] | str] | None = None, dims: Mapping[str, int] | None = None
+    ) -> None:
+        """Set inputs' shapes or named axes' sizes. Another batch size also reaches the constants that froze it."""
+        self._edit("set_input_shapes", (), _set(shapes=shapes, dims=dims))
+
+    def make_batch_dynamic(self, *, name: str = "batch") -> None:
+        """Let the first axis of the inputs take any size. The result is checked by running it on a larger batch."""
+        self._edit("make_batch_dynamic", (), {"name": name})
+
+    def set_layout(self, tensor: str, layout: str, /) -> None:
+        """Switch an input or an output to "NHWC" from NCHW, or the other way."""
+        self._edit("set_layout", (tensor, layout))
+
+    def to_float16(self, *, inputs: Any = None, keep: Names | None = None, convert_io: bool = False) -> None:
+        """Convert to float16, but for the nodes in `keep` and those that a run on `inputs` shows would overflow."""
+        self._edit("to_float16", (), _set(inputs=inputs, keep=keep, convert_io=convert_io or None))
+
+    def run_in_float32(self, nodes: Names, /) -> None:
+        """Compute these nodes of a float16 model in float32."""
+        self._edit("run_in_float32", (nodes,))
+
+    # Parts of models
+
+    def extract(self, *, inputs: Names | None = None, outputs: Names | None = None) -> None:
+        """Keep only the part that computes `outputs` from `inputs`. Left out, each is the model's own."""
+        self._edit("extract", (), _set(inputs=inputs, outputs=outputs))
+
+    def chain(self, other: ModelLike, /, *, connect: Mapping[str, str] | None = None) -> None:
+        """Feed this model's outputs to another. `connect` maps tensors of this one to inputs of the other."""
+        self._edit("chain", (other,), _set(connect=connect))
+
+
+def _given(value: Any) -> tuple[Any, ...]:
+    return () if value is None else (value,)
+
+
+def _set(**options: Any) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}

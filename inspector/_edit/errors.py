@@ -1,0 +1,13 @@
+"""Refusals that `apply` may pass over, where an earlier edit has already dealt with the target."""
+
+from inspector._graph.errors import InspectorError
+
+
+class NothingToDo(InspectorError):
+    """A rewrite was pointed at something that it does not apply to."""
+
+
+class NoSuchTensor(InspectorError):
+    def __init__(self, message: object, name: str) -> None:
+        super().__init__(str(message))
+        self.name = name
