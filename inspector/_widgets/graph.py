@@ -10,7 +10,7 @@ import traitlets
 
 from inspector._views.overlay import as_overlay
 from inspector._views.picture.assets import static_text, viewer_script
-from inspector._views.picture.diagram import SMALL_MODEL, MOST_BOXES, Diagram
+from inspector._views.picture.diagram import MOST_BOXES, SMALL_MODEL, Diagram
 from inspector._widgets.panel import Panel, asset
 from inspector._widgets.session import Session
 
@@ -26,6 +26,8 @@ class _GraphView(anywidget.AnyWidget):
 
 class GraphPanel(Panel):
     """The model's graph. It shares the selection and the overlay with the other panels."""
+
+    _saved_parts = ("graph",)
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -75,6 +77,8 @@ class GraphPanel(Panel):
             self._stamps["start"], self._selected = next(self._serials), None
         else:
             diagram.continue_from(earlier)
+            if self._selected and earlier.shows(self._selected):  # an edit may have moved it into another group
+                diagram.reveal(self._selected)
         return diagram
 
     def _open_to(self, name: str) -> Diagram:

@@ -34,6 +34,8 @@ class _NetronView(anywidget.AnyWidget):
 class NetronPanel(Panel):
     """The edited model in Netron, with inferred shapes and without its large weights."""
 
+    _saved_parts = ("graph",)
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._view = _NetronView()

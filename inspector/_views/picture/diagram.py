@@ -9,7 +9,7 @@ from inspector._views.overlay import Overlay, Scale, Value
 from inspector._views.picture import palette
 from inspector._views.picture.faces import attribute_text
 from inspector._views.picture.items import Item
-from inspector._views.picture.outline import Outline
+from inspector._views.picture.outline import outline_of
 from inspector._views.picture.palette import printable, shortened, text_width
 from inspector._views.picture.placing import Placed, Placer
 from inspector._views.picture.svg import Painter, rect, svg_document, text
@@ -22,9 +22,10 @@ MOST_BOXES = 2500  # what "open all" opens to
 class Diagram:
     def __init__(self, model: Model, *, boxes: int | None = None, shape_arithmetic: bool = True) -> None:
         self.model = model
-        self.outline = Outline(model._document, hide_arithmetic=not shape_arithmetic)
-        is_small = len(self.outline.root.members) <= SMALL_MODEL
-        self.opened = self.outline.opened_within(boxes or (2 * SMALL_MODEL if is_small else _OVERVIEW))
+        self.outline = outline_of(model._document, hide_arithmetic=not shape_arithmetic)
+        self._is_small = len(self.outline.root.members) <= SMALL_MODEL
+        self.opened = self.outline.opened_within(boxes or (2 * SMALL_MODEL if self._is_small else _OVERVIEW))
+        self._opened_at_first = frozenset(self.opened)
         self.overlay: Overlay | None = None
         self._placer = Placer(model, self.outline)
         self._shown: dict[str, Item] = {}  # by id, as last painted
@@ -40,6 +41,10 @@ class Diagram:
         trail = self.outline.trail(name)
         return next((item for item in trail if item.key not in self.opened), trail[-1] if trail else None)
 
+    def shows(self, name: str) -> bool:
+        """Whether all groups around the node are open."""
+        return all(group.key in self.opened for group in self.outline.trail(name)[:-1])
+
     def hides(self, name: str) -> bool:
         """Whether the node is shape arithmetic that is hidden."""
         trail, node = self.outline.trail(name), self.model._document.node(name)
@@ -47,7 +52,8 @@ class Diagram:
 
     def continue_from(self, earlier: "Diagram") -> None:
         """Take over the state of the same model's diagram from before a change."""
-        self.opened, self.overlay = set(earlier.opened), earlier.overlay
+        new_groups = self._opened_at_first - earlier._opened_at_first if self._is_small else frozenset()
+        self.opened, self.overlay = earlier.opened | new_groups, earlier.overlay
 
     def set_open(self, item_id: str, is_open: bool, *, deep: bool = False) -> None:
         item = self._shown.get(item_id)
@@ -63,7 +69,7 @@ class Diagram:
         if overlay is None:
             return {}, None
         values = {}
-        for placed in _walk(root):
+        for _, placed in _walk(root):
             item = placed.item
             if placed.face or item.node:
                 value = overlay.combined(self._names(item, overlay) if placed.face else (n.name for n in item.nodes()))
@@ -113,18 +119,21 @@ class Diagram:
         """An SVG file's text. `window` cuts a taller picture to that height, around the marked box or from the top."""
         root = self._placer.place(self.opened)
         values, scale = self._measured(root)
-        painter = Painter(self.model, self.outline.scopes, values, scale, tooltips=tooltips, marked=marked)
-        content = painter.paint(root)
-        width, height, top = root.shape.width, root.shape.height, 0
-        if window and height > window:
-            centre = painter.boxes[marked.id]["rect"][1] if marked else 0
-            top, height = min(max(0, centre - window // 2), height - window), window
+        width, height = root.shape.width, min(root.shape.height, window or root.shape.height)
+        centre = next((y for y, placed in _walk(root) if placed.item is marked), 0)
+        top = min(max(0, round(centre) - height // 2), root.shape.height - height)
+        span = (top, top + height)
+        painter = Painter(self.model, self.outline.scopes, values, scale, tooltips=tooltips, marked=marked, span=span)
+        content, cut = painter.paint(root), ""
         legend, legend_width = _legend(scale) if scale else ("", 0)
         band, full_width = 30 * bool(scale), max(width, legend_width)
         graph = f'<g transform="translate({(full_width - width) // 2} {band - top})">{content}</g>'
         legend = rect("og-paper", 0, 0, full_width, band, palette.PAPER) + legend if scale else ""
+        if height < root.shape.height:
+            cut = rect("og-paper", 0, height + band - 22, full_width, 22, palette.PAPER)
+            cut += text("og-muted", 12, height + band - 7, "Part of a longer graph", palette.MUTED)
         paper = rect("og-paper", 0, 0, full_width, height + band, palette.PAPER)
-        return svg_document(full_width, height + band, paper + graph + legend)
+        return svg_document(full_width, height + band, paper + graph + legend + cut)
 
     def search_index(self) -> list[tuple[str, str, str, str]]:
         """Each node's name, operator, module and attributes, for the viewer to search."""
@@ -135,10 +144,11 @@ class Diagram:
         ]
 
 
-def _walk(group: Placed) -> Iterator[Placed]:
-    for _, part in group.parts:
-        yield part
-        yield from _walk(part)
+def _walk(group: Placed, top: float = 0) -> Iterator[tuple[float, Placed]]:
+    """All that shows, each with the y of its top."""
+    for (_, y), part in group.parts:
+        yield top + y, part
+        yield from _walk(part, top + y)
 
 
 def _legend_facts(scale: Scale) -> dict[str, Any]:

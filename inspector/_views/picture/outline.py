@@ -1,7 +1,9 @@
 """A model as a tree of groups. A group is worked out when it is first looked into, so a large model opens quickly."""
 
 import re
+import threading
 from collections.abc import Iterator
+from weakref import WeakValueDictionary
 
 from inspector._graph.document import Document
 from inspector._graph.graph import Graph, Node
@@ -19,14 +21,16 @@ class Outline:
         self.hide_arithmetic = hide_arithmetic
         self.scopes = [Scope(document.graph, 0, "")]
         self.root = self._group(self.scopes[0], "", self._boxes(self.scopes[0]))
+        self._lock = threading.RLock()
         self._inner: dict[Graph, frozenset[str]] = {}
         self._trails: dict[str, tuple[Item, ...]] = {}
 
     def parts(self, item: Item) -> tuple[Item, ...]:
         """What the item shows when it is open."""
-        if item.parts is None:
-            item.parts = self._body_parts(item, item.node) if item.node else split(item)
-        return item.parts
+        with self._lock:
+            if item.parts is None:
+                item.parts = self._body_parts(item, item.node) if item.node else split(item)
+            return item.parts
 
     def _boxes(self, scope: Scope) -> list[Item]:
         return boxes_of(self.document, scope, hide_arithmetic=self.hide_arithmetic)
@@ -99,8 +103,10 @@ class Outline:
         return self._trails[name]
 
     def opened_within(self, budget: int, start: Item | None = None) -> set[str]:
-        """The keys of the groups to open so that at most this many boxes and frames show. Groups that differ only in their number,
-        such as the layers of an encoder, open together; the largest go first."""
+        """The keys of the groups to open so that at most this many boxes and frames show.
+
+        Groups that differ only in their number, such as the layers of an encoder, open together, the largest first.
+        """
         shown = list(self.parts(start or self.root))
         count, opened = len(shown), set()
         closed = [(item, "", 0) for item in shown if item.opens]
@@ -123,3 +129,13 @@ class Outline:
     def size(self, item: Item) -> int:
         """About how many boxes it holds."""
         return len(item.members) or sum(len(graph.nodes) for _, graph in item.bodies)
+
+
+_in_use: WeakValueDictionary[tuple[int, bool], Outline] = WeakValueDictionary()
+
+
+def outline_of(document: Document, *, hide_arithmetic: bool) -> Outline:
+    """Pictures of one model, such as a panel's and the one that the notebook saves, share the work."""
+    key = (id(document), hide_arithmetic)  # an outline keeps its document, and so that id, alive
+    outline = _in_use[key] = _in_use.get(key) or Outline(document, hide_arithmetic=hide_arithmetic)
+    return outline

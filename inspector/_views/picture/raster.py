@@ -50,7 +50,7 @@ def _paint(renderer: RendererAgg, group: ElementTree.Element, x: float, y: float
             _paint(renderer, element, x + dx, y + dy, scale, size)
         elif tag == "text" and element.text:
             is_bold, nominal = get("font-weight") == "bold", float(get("font-size", size))
-            font = FontProperties("DejaVu Sans", weight="bold" if is_bold else "normal", size=nominal * scale)
+            font = FontProperties(family="DejaVu Sans", weight="bold" if is_bold else "normal", size=nominal * scale)
             width = renderer.get_text_width_height_descent(element.text, font, False)[0]
             shrink = min(_NARROWER, 1.08 * text_width(element.text, nominal, is_bold) * scale / max(width, 1))
             font.set_size(nominal * scale * shrink)

@@ -58,9 +58,10 @@ class Painter:
         *,
         tooltips: bool = True,
         marked: Item | None = None,
+        span: tuple[float, float] = (-math.inf, math.inf),  # what lies wholly above or below is left out
     ) -> None:
         self._model, self._scopes, self._values, self._scale = model, scopes, values, scale
-        self._tooltips, self._marked = tooltips, marked
+        self._tooltips, self._marked, self._span = tooltips, marked, span
         self.boxes: dict[str, dict[str, Any]] = {}
         self.tensors: dict[Tensor, int] = {}  # those on edges, numbered
 
@@ -71,10 +72,14 @@ class Painter:
         return f"<title>{escaped(content)}</title>" if self._tooltips else ""
 
     def _inside(self, group: Placed, origin: Point, parent: str | None, level: int) -> Iterator[str]:
-        yield from map(self._edge, group.routes)
+        top, bottom = (limit - origin[1] for limit in self._span)
+        routes = [route for route in group.routes if route.points[0][1] <= bottom and route.points[-1][1] >= top]
+        yield from map(self._edge, routes)
         if parent:
             yield from self._frame_title(group)
         for (x, y), part in group.parts:
+            if y > bottom or y + part.shape.height < top:
+                continue
             item, corner = part.item, (origin[0] + x, origin[1] + y)
             self.boxes[item.id] = self._facts(part, corner, parent)
             state = "" if not item.opens else " og-closed" if part.face else " og-open"
@@ -95,7 +100,7 @@ class Painter:
             if item in self._values:
                 yield from self._badge(self._values[item], part.shape.width)
             yield "</g>"
-        yield from self._labels(group)
+        yield from self._labels(group, routes)
 
     def _facts(self, part: Placed, corner: Point, parent: str | None) -> dict[str, Any]:
         item = part.item
@@ -193,10 +198,10 @@ class Painter:
         facts = f'data-tensors="{numbers}" data-head="{route.head.item.id if route.head else ""}"'
         return f'<g class="og-edge" {facts}>{self._title(title)}{line}<path class="og-hit" d="{path}" fill="none"/></g>'
 
-    def _labels(self, group: Placed) -> Iterator[str]:
+    def _labels(self, group: Placed, shown: list[Route]) -> Iterator[str]:
         """Each tensor's shape, once. One that finds no free place is left to the tooltip."""
         routes: dict[tuple[Tensor, ...], list[Route]] = {}
-        for route in group.routes:
+        for route in shown:
             if route.tail and route.head:
                 routes.setdefault(route.tensors, []).append(route)
         room = Room(group, badges=bool(self._scale))
