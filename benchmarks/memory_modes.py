@@ -18,7 +18,7 @@ import inspector as oi
 from benchmarks.fresh import cpu_seconds, in_fresh_process
 
 MODES = ("full", "mid", "low")
-CASES = ((1, 224), (8, 224), (1, 448), (8, 448))  # batch and side; the export is for (1, 64)
+CASES = ((1, 224), (8, 224), (1, 320), (8, 320))  # batch and side; the export is for (1, 64)
 
 
 def export(path):

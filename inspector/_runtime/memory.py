@@ -24,7 +24,7 @@ class Budget:
     segment: int | None  # weights and new values of the nodes that the worker runs at once
 
 
-_MODES = {"full": Budget(None, None), "mid": Budget(128 * _MIB, 128 * _MIB), "low": Budget(8 * _MIB, 8 * _MIB)}
+_MODES = {"full": Budget(None, None), "mid": Budget(128 * _MIB, 128 * _MIB), "low": Budget(_MIB, 4 * _MIB)}
 
 
 def budget_for(memory: Memory) -> Budget:

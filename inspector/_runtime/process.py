@@ -23,6 +23,7 @@ from inspector._runtime.scratch import scratch
 from inspector._runtime.worker import wire
 
 _START = "import sys; sys.path[:] = sys.argv[1:]; from inspector._runtime.worker.main import serve; serve()"
+_HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # page faults are half the cost of keeping all values
 _POLL_SECONDS = 0.05
 _START_SECONDS = 120
 _MOST_IDLE = 2
@@ -101,7 +102,7 @@ class _Worker:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=self._log,
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(folder)},
+            env={**_HUGE_PAGES, **os.environ, "OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(folder)},
             start_new_session=True,
         )
         scratch.set_alive(self.process.pid, True)

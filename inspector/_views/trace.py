@@ -36,14 +36,15 @@ def outputs_html(outputs: Outputs) -> Html:
 
 
 def trace_html(trace: Trace) -> Html:
-    """The first tensors that are not finite, if any, and else the outputs."""
+    """The first tensors that are not finite where that matters, and else the outputs."""
     rows = trace._rows
     troubled = {name: row for name, row in rows.items() if row.statistics.nan or row.statistics.inf}
+    matters = any(finding.severity != "info" for finding in trace.findings)
     label = badge("NaN", "bad") if any(row.statistics.nan for row in troubled.values()) else ""
     return card(
         paragraph(tag("b", "Trace "), label, " ", trace._headline()),
         findings_list(trace.findings, 6),
-        _rows_html(troubled or {name: rows[name] for name in trace.model.outputs if name in rows}),
+        _rows_html((matters and troubled) or {name: rows[name] for name in trace.model.outputs if name in rows}),
     )
 
 

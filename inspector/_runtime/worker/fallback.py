@@ -97,8 +97,9 @@ def _raised(model: Any) -> tuple[Any, str] | None:
         with suppress(Exception):
             note = f"onnxruntime does not run opset {version}, so nodes were converted to opset {_OLDEST_OPSET}."
             converted = onnx.version_converter.convert_version(model, _OLDEST_OPSET)
+            converted.graph.ClearField("value_info")  # the converter writes "undefined" for types it does not know
             for output in converted.graph.output:
-                output.ClearField("type")  # the converter writes "undefined" where there was none
+                output.ClearField("type")
             return converted, note
     return None
 

@@ -5,7 +5,6 @@ folder and the notebook's process id as arguments. Each line on its input lists 
 """
 
 import os
-import shutil
 import signal
 import sys
 import threading
@@ -28,6 +27,8 @@ def watch(folder: str, parent: int) -> None:
     for worker in workers:
         with suppress(OSError):
             os.kill(worker, getattr(signal, "SIGKILL", signal.SIGTERM))
+    import shutil  # megabytes that need not be held while waiting
+
     shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -1,0 +1,39 @@
+import numpy as np
+
+from inspector._widgets.session import Session
+from inspector._widgets.stepper import StepperPanel
+from tests.runtime.test_stepper import CHAIN, X
+from tests.support import parse
+from tests.widgets.driving import control, enter, message, press, words
+
+
+def test_break_points_and_starting_over_after_a_change():
+    session = Session(CHAIN, inputs=-np.abs(X))
+    panel = StepperPanel(session)
+    session.selected = "again"
+    press(panel, "Break before the selected node")
+    press(panel, "Continue")
+    assert "break point before 'again': 3 of 5" in words(panel)
+    assert list(session.overlays["Stepper"].index) == ["neg", "scale", "root"]
+    session.inputs = X
+    assert "The inputs have changed" in words(panel)
+    enter(panel, "Nodes", 2)
+    press(panel, "Step")
+    assert (panel.stepper.position, session.selected) == (2, "scale")
+    assert panel.stepper["b"].tolist() == [-4, 9]
+
+
+def test_a_failing_node_is_selected_and_its_input_can_be_replaced():
+    model = parse("g (float[2] x, int64 at) => (float y) { [flip] i = Neg(at)  [pick] y = Gather(x, i) }")
+    panel = StepperPanel(Session(model, inputs=(X, 5)))
+    press(panel, "Continue")
+    assert "Gather 'pick' failed" in message(panel)
+    assert panel.session.selected == "pick"
+    enter(panel, "with", "one")
+    press(panel, "Replace value")
+    assert "not a number" in message(panel)
+    enter(panel, "with", "1")
+    press(panel, "Replace value")
+    press(panel, "Continue")
+    assert panel.stepper["y"] == -9
+    assert control(panel, "Step").disabled
