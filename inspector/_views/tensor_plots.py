@@ -87,8 +87,9 @@ def _heat_map(ax: Axes, picture: Picture, cells: np.ndarray, colours: Any, limit
     extent = (left, left + cells.shape[1] * across, top + cells.shape[0] * down, top)
     ax.imshow(pixels, extent=extent, interpolation="none", aspect="auto")
     assert window.across is not None and window.down is not None
+    cursor = window.cursor[window.across], window.cursor[window.down]
     for colour, size in (("#010101", 11), ("#fefefe", 8)):  # neither follows the theme
-        ax.plot(window.cursor[window.across], window.cursor[window.down], "s", color=colour, ms=size, fillstyle="none")
+        ax.plot(*cursor, "s", color=colour, markersize=size, fillstyle="none", clip_on=False, in_layout=False)
     ax.set(xlim=(left, columns.stop - 0.5), ylim=(rows.stop - 0.5, top))
     ax.locator_params(axis="y", nbins=4, integer=True, min_n_ticks=1)
     ax.spines[:].set_visible(False)

@@ -5,21 +5,20 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import ipywidgets
 
 from inspector._graph.errors import InspectorError
-from inspector._graph.types import STRIDES_NOTE, shape_text
 from inspector._model.model import Model
-from inspector._views.html import findings_list, note, tag
+from inspector._views.html import findings_list, note
 from inspector._widgets import notebook
+from inspector._widgets.comparison_details import ComparisonDetails
 from inspector._widgets.controls import (
     Question,
     StaleNote,
     Text,
     button,
-    column,
     labelled,
     on_change,
     row,
@@ -27,41 +26,12 @@ from inspector._widgets.controls import (
     styled,
 )
 from inspector._widgets.panel import Panel
-from inspector._widgets.plot import Plot
 from inspector._widgets.session import Session
-from inspector._widgets.table import Table
-from inspector._widgets.tabs import Tabs
-from inspector._widgets.verdict import TONES, VERDICT_TRAITS, Verdict
-from inspector._widgets.viewer import Viewer
+from inspector._widgets.verdict import VERDICT_TRAITS, Verdict
 
 if TYPE_CHECKING:
-    import pandas as pd
-    from matplotlib.figure import Figure
-
     from inspector._compare.repair import Repair
     from inspector._compare.result import Comparison
-
-_OUTPUT_COLUMNS = {
-    "status": "status",
-    "max_error": "max error",
-    "mean_error": "mean error",
-    "cosine": "cosine",
-    "over_tolerance": "over",
-    "min_atol": "min atol",
-    "min_rtol": "min rtol",
-    "top1_agreement": "top-1",
-    "top5_agreement": "top-5",
-}
-_LAYER_COLUMNS = ["op", "status", "error", "max_error", "nan", "inf", "source"]
-_HINTS = {
-    "over": "How many values are over the tolerance",
-    "min atol": "The smallest absolute tolerance that passes alone",
-    "min rtol": "The smallest relative tolerance that passes alone",
-    "top-1": "How often both rank the same class first",
-    "top-5": "The share of the reference's five best classes that are among the model's five best",
-    "error": "The size of the difference, relative to the tensor's",
-    "source": "The line of PyTorch code that made the paired tensor",
-}
 
 
 def _tolerance(field: ipywidgets.Text) -> float | None:
@@ -93,20 +63,13 @@ class ComparisonPanel(Panel):
         for field in (self._rtol, self._atol):
             on_change(field, act(lambda _: self._judge_again()))
         self._stale, self._words, self._question = StaleNote(), Text(), Question()
-        pick = act(session.select_tensor)
-        percent = dict.fromkeys(("top-1", "top-5"), "{:.0%}".format)
-        formats = {"cosine": "{:.6f}".format, **percent}
-        self._outputs = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, formats=formats)
-        self._layer_table = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, empty="No layers to show.")
-        self._depth, self._pairing, self._viewer = Plot(act(self._pick_by_depth)), Text(muted=True), Viewer(self)
-        self._tables = Tabs({"Outputs": self._outputs, "Layers": column(self._depth, self._layer_table, self._pairing)})
-        self._tables.observe(lambda _: self._attempt(self._draw_depth), "selected_index")
-        self._details = styled(column(styled(self._tables, "oi-subtabs"), self._viewer), "oi-result")
         start = styled(button("Compare", act(self._start), primary=True), "oi-alone-only")
         controls = row(start, self._repair, self._undo, styled(row(self._rtol, self._atol), "oi-push"))
-        self.set_body(controls, self._question, self._stale, styled(self._words, "oi-result"), self._details)
+        self._details: ComparisonDetails | None = None
+        self.set_body(controls, self._question, self._stale, styled(self._words, "oi-result"))
+        session.observe(lambda _: self._attempt(self._offer_overlays), list(VERDICT_TRAITS))
         self.follow(self._show_state, *VERDICT_TRAITS)
-        self.follow(self._show_tensor, "selected_tensor", "comparison")
+        self.follow(self._show_details, "selected_tensor", "verdict")
 
     def _tolerances(self) -> dict[str, float | None]:
         return {"rtol": _tolerance(self._rtol), "atol": _tolerance(self._atol)}
@@ -172,29 +135,30 @@ class ComparisonPanel(Panel):
         self.run_task("Looking for the cause", lambda: _diagnosis(verdict), self._show_diagnosis)
 
     def _show_verdict(self, verdict: Verdict) -> None:
-        outputs = verdict.comparison.outputs()[list(_OUTPUT_COLUMNS)].rename(columns=_OUTPUT_COLUMNS)
-        self._outputs.set_frame(outputs.dropna(axis="columns", how="all"))
-        self._layer_table.set_frame(None)
-        self._depth.clear()
         with self.session.hold_trait_notifications():
             self.session.verdict, self.session.comparison = verdict, None
 
     def _show_diagnosis(self, verdict: Verdict) -> None:
-        session, result, layers = self.session, verdict.comparison, verdict.layers
-        assert layers is not None
-        self._layer_table.set_frame(layers[_LAYER_COLUMNS].dropna(axis="columns", how="all"))
+        session, result = self.session, verdict.comparison
         with session.hold_trait_notifications():
             session.verdict, session.comparison = verdict, result
             if not verdict.outdated_by(session):
-                self._colour_graph(result, layers)
                 self._select_culprit(result)
+        if "Error" in session.overlays and result.verdict != "match":
+            session.overlay = "Error"
 
-    def _colour_graph(self, result: Comparison, layers: pd.DataFrame) -> None:
+    def _offer_overlays(self) -> None:
+        """They last as long as the verdict holds, and come back with it after an undo."""
+        verdict = self.session.verdict
+        if verdict is None or verdict.layers is None or verdict.outdated_by(self.session):
+            self.session.drop_overlay("Error")
+            self.session.drop_overlay("NaN")
+            return
+        layers = verdict.layers
         counts = (layers["nan"].fillna(0) + layers["inf"].fillna(0)).groupby(layers["node"]).sum().rename("NaN and Inf")
         counts.attrs = {"combine": "sum", "unit": "count"}
         self.session.offer_overlay("NaN", counts[counts > 0])
-        show = self.session.offer_overlay if result.verdict == "match" else self.session.show_overlay
-        show("Error", result._overlay())
+        self.session.offer_overlay("Error", verdict.comparison._overlay())
 
     def _select_culprit(self, result: Comparison) -> None:
         session = self.session
@@ -209,7 +173,6 @@ class ComparisonPanel(Panel):
         self._stale.mark(bool(outdated), f"{outdated} since. Press Compare.")
         if outdated:
             self._question.dismiss()
-        set_visible(self._details, verdict is not None)
         set_visible(self._undo, self._repaired is session.model)
         self._repair.disabled = not verdict or bool(outdated) or verdict.comparison.verdict == "match"
         if verdict is None:
@@ -219,56 +182,12 @@ class ComparisonPanel(Panel):
         against = note("No reference is chosen, so this is against the model before its edits.")
         self._words.set(verdict.html(), against if verdict.against == "Original" else "", findings_list(findings))
 
-    def _show_tensor(self) -> None:
-        verdict, name = self.session.verdict, self.session.selected_tensor
-        if verdict is None or not verdict.words:
-            self._viewer.explain()
-            return
-        if name is None or not verdict.has_values(name):
-            outputs = verdict.comparison.outputs()
-            present = outputs[outputs["status"] != "missing"]
-            name = next(iter([*present.index[present["status"] != "match"], *present.index]), None)
-        self._outputs.selected = self._layer_table.selected = name
-        self._describe_pairing(verdict, name)
-        self._draw_depth()
-        if name is None:
-            self._viewer.explain()
-        else:
-            self._viewer.load(name, lambda: verdict.comparison.values(name), verdict.against)
-
-    def _describe_pairing(self, verdict: Verdict, name: str | None) -> None:
-        layer = verdict.layer(name)
-        if layer is None:
-            self._pairing.set()
-        elif layer["status"] == "unpaired":
-            self._pairing.set("The selected tensor has no twin in the reference, so it neither passes nor fails.")
-        else:
-            strides = layer["reference_strides"]
-            facts = [layer["reference_op"], layer["module"], layer["source"]]
-            known = [fact for fact in facts if isinstance(fact, str) and fact]
-            known += [f"strides there {shape_text(strides)}"] if isinstance(strides, tuple) else []
-            self._pairing.set(tag("span", "Paired with ", " · ".join(known), title=STRIDES_NOTE) if known else "")
-
-    def _draw_depth(self) -> None:
-        verdict = self.session.verdict
-        if verdict is None or verdict.layers is None or verdict.layers.empty or self._tables.current != "Layers":
-            return
-        layer = verdict.layer(self._layer_table.selected)
-
-        def paint(figure: Figure) -> None:
-            ax = verdict.comparison.plot(figure.subplots())
-            if layer is not None:
-                ax.axvline(layer["depth"], color="black", linewidth=0.8, linestyle=":")
-
-        self._depth.draw(paint, height=190)
-
-    def _pick_by_depth(self, ax: Any, depth: float, error: float) -> None:
-        layers = self.session.verdict.layers
-        drawn = layers[layers["status"] != "unpaired"]
-        if not drawn.empty:
-            errors = drawn["error"].astype(float).fillna(math.inf).clip(*ax.get_ylim())
-            points = ax.transData.transform(list(zip(drawn["depth"], errors))) - ax.transData.transform((depth, error))
-            self.session.select_tensor(drawn.index[(points**2).sum(axis=1).argmin()])
+    def _show_details(self) -> None:
+        if self._details is None and self.session.verdict is not None:
+            self._details = ComparisonDetails(self)
+            self.set_body(*self._body, self._details)
+        if self._details is not None:
+            self._details.show(self.session.verdict, self.session.selected_tensor)
 
     def _start_repair(self) -> None:
         from inspector._compare.repair import repair

@@ -33,6 +33,10 @@ def on_change(widget: ipywidgets.DOMWidget, action: Callable[[Any], object]) -> 
     widget.observe(lambda change: _quiet.get() or action(change.new), "value")
 
 
+def on_enter(field: ipywidgets.Text, action: Callable[[], object]) -> None:
+    field.on_msg(lambda _widget, content, _buffers: content.get("event") == "submit" and action())
+
+
 @contextmanager
 def quietly() -> Iterator[None]:
     """For filling controls in: that is not the user's doing."""
@@ -66,10 +70,11 @@ def set_visible(widget: ipywidgets.DOMWidget, visible: bool) -> None:
 
 def discard(widget: ipywidgets.Widget) -> None:
     """Free a widget and all inside it. ipywidgets keeps each one alive until it is closed."""
-    for part in (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None)):
+    parts = (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None))
+    widget.close()
+    for part in parts:
         if isinstance(part, ipywidgets.Widget):
             discard(part)
-    widget.close()
 
 
 class Text(ipywidgets.HTML):

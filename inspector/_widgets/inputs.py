@@ -15,7 +15,7 @@ from inspector._graph.types import TensorType
 from inspector._runtime.inputs import prepare_inputs
 from inspector._views.html import note, tag
 from inspector._widgets import notebook
-from inspector._widgets.controls import Text, button, labelled, on_change, quietly, row, set_visible
+from inspector._widgets.controls import Text, button, labelled, on_change, on_enter, quietly, row, set_visible
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
 from inspector._widgets.source import path_field, typed_path
@@ -71,6 +71,8 @@ class InputsPanel(Panel):
         self._summary = Text()
         on_change(self._kind, act(self._kind_chosen))
         on_change(self._seed, act(lambda _: self._make_up()))
+        on_enter(self._variable, act(self._use_inputs))
+        on_enter(self._path, act(self._use_inputs))
         on_change(self._reference, act(self._reference_chosen))
         self.set_body(
             row(self._reference), row(self._kind, self._seed, self._variable, self._path, self._use), self._summary
@@ -78,7 +80,7 @@ class InputsPanel(Panel):
         self.follow(self._show_inputs, "inputs", "model")
         self.follow(self._list_variables, "reference")
         session.observe(lambda _: self._attempt(self._refit_seeded), "model")
-        notebook.after_each_cell(lambda: self._attempt(self._follow_variables))
+        notebook.after_each_cell(lambda: self.comm is not None and self._attempt(self._follow_variables))
 
     def _show_inputs(self) -> None:
         inputs, model = self.session.inputs, self.session.model

@@ -72,7 +72,7 @@ class Panel(ipywidgets.VBox):
         self._tasks: dict[str, _Task] = {}
         self._saved_picture: SavedPicture | None = None
         self._covered = False  # behind another tab
-        self._alone = False  # displayed in a cell of its own
+        self._free = False
         self._overdue: dict[Callable[[], object], None] = {}
         self.add_class("oi-panel")
         self.add_class(f"oi-{type(self).__name__.removesuffix('Panel').lower()}-panel")
@@ -82,9 +82,13 @@ class Panel(ipywidgets.VBox):
     def __repr__(self) -> str:
         return f"<{type(self).__name__}>"
 
-    def _ipython_display_(self) -> None:
-        self._alone = True
+    def _set_free(self) -> None:
+        """The user has the panel, and may have put it anywhere. From now on it keeps up, whichever tab is in front."""
+        self._free = True
         self._catch_up()
+
+    def _ipython_display_(self) -> None:
+        self._set_free()
         display(self._repr_mimebundle_(), raw=True)
         if self._saved_parts:
             self._saved_picture = self._saved_picture or SavedPicture(self.session, self._saved_parts)
@@ -117,7 +121,7 @@ class Panel(ipywidgets.VBox):
         self._catch_up()
 
     def _catch_up(self) -> None:
-        if (self._covered and not self._alone) or (self._needs_model and self.session.model is None):
+        if (self._covered and not self._free) or (self._needs_model and self.session.model is None):
             return
         with self.session.lock:
             while self._overdue:

@@ -134,7 +134,9 @@ class Session(traitlets.HasTraits):
             self.overlay, self._awaited_overlay = title, None
 
     def drop_overlay(self, title: str) -> None:
+        if title not in self.overlays:
+            return
         with self.lock, self.hold_trait_notifications():
             if self.overlay == title:
-                self.overlay = None
+                self.overlay, self._awaited_overlay = None, title
             self.overlays = {key: values for key, values in self.overlays.items() if key != title}

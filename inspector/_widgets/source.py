@@ -14,7 +14,18 @@ from inspector._graph.errors import InspectorError
 from inspector._graph.types import shape_text
 from inspector._model.loading import load
 from inspector._model.model import Model
-from inspector._widgets.controls import Question, Text, button, discard, labelled, on_change, row, set_visible, styled
+from inspector._widgets.controls import (
+    Question,
+    Text,
+    button,
+    discard,
+    labelled,
+    on_change,
+    on_enter,
+    row,
+    set_visible,
+    styled,
+)
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
 
@@ -65,6 +76,7 @@ class FilePanel(Panel):
         self._size_row = row(self._size_fields, button("Set sizes", self.guarded(self._set_sizes)))
         self._hint = Text("A number fixes an axis, and a name leaves it open. Undo takes it back.", muted=True)
         opening = row(self._path, button("Open", self.guarded(self._ask_to_open), primary=True))
+        on_enter(self._path, self.guarded(self._ask_to_open))
         self.set_body(opening, self._question, self._size_row, self._hint)
         self.follow(self._show_path, "editor")
         self.follow(self._show_sizes, "model")
@@ -79,6 +91,8 @@ class FilePanel(Panel):
         if names != list(self._sizes):
             old, self._sizes = self._sizes, {name: labelled(name, ipywidgets.Text(), 200) for name in names}
             self._size_fields.children = list(self._sizes.values())
+            for field in self._sizes.values():
+                on_enter(field, self.guarded(self._set_sizes))
             for field in old.values():
                 discard(field)
         for name, field in self._sizes.items():
@@ -118,6 +132,7 @@ class SavePanel(Panel):
         super().__init__(session)
         self._path, self._question = path_field("Save as", (".onnx",)), Question()
         on_change(self._path, lambda _: self._question.dismiss())
+        on_enter(self._path, self.guarded(self._ask))
         self.set_body(row(self._path, button("Save", self.guarded(self._ask), primary=True)), self._question)
         self.follow(self._suggest, "editor")
 

@@ -25,7 +25,7 @@ _ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": opera
 
 def plain_text(value: Any) -> str:
     if isinstance(value, Mapping):
-        return ", ".join(f"{key}={item}" for key, item in value.items())
+        return ", ".join(f"{key}={cell_text(item)}" for key, item in value.items())
     if isinstance(value, tuple | list):
         names = value and all(isinstance(item, str) for item in value)
         return ", ".join(value) if names else shape_text(value)

@@ -2,21 +2,17 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 import ipywidgets
 
-from inspector._runtime.trace import trace
-from inspector._views.html import note, tag
-from inspector._widgets.controls import button, labelled, on_change, quietly, row, set_visible, styled
+from inspector._graph.errors import InspectorError
+from inspector._runtime.trace import Trace, trace
+from inspector._views.html import findings_list, note, tag
+from inspector._widgets.controls import Text, button, labelled, on_change, quietly, row, set_visible, styled
 from inspector._widgets.fields import constant_of, input_label, is_constant
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Conditions, Session
 from inspector._widgets.verdict import VERDICT_TRAITS
 from inspector._widgets.viewer import Viewer
-
-if TYPE_CHECKING:
-    from inspector._runtime.trace import Trace
 
 
 class ValuesPanel(Panel):
@@ -27,8 +23,8 @@ class ValuesPanel(Panel):
         self._tensor = styled(labelled("Tensor", ipywidgets.Dropdown()), "oi-grow")
         on_change(self._tensor, self.guarded(lambda name: setattr(session, "selected_tensor", name)))
         self._run = button("Run the model", self.guarded(self._start_trace), primary=True)
-        self._viewer = Viewer(self)
-        self.set_body(row(self._tensor, self._run), self._viewer)
+        self._viewer, self._findings = Viewer(self), Text()
+        self.set_body(row(self._tensor, self._run), self._viewer, self._findings)
         self.follow(self._list_tensors, "model", "selected", "selected_tensor")
         self.follow(self._redraw, "selected_tensor", *VERDICT_TRAITS)
 
@@ -54,8 +50,10 @@ class ValuesPanel(Panel):
         compared = verdict if verdict and verdict.words and not verdict.outdated_by(session) else None
         constant = name is not None and is_constant(document, name)
         traced = self._trace[0] if self._trace else None
-        set_visible(self._run, not (constant or traced))
-        subject = (name, document if constant else None, None if constant else (compared, traced and id(traced)))
+        paired = compared is not None and name is not None and compared.has_values(name)
+        set_visible(self._run, not (constant or paired or self._trace))
+        self._findings.set(findings_list(traced.findings, 3) if traced is not None else "")
+        subject = (name, document) if constant else (name, session.model, compared, traced)
         if subject == self._shown:
             return
         self._shown, self._status.message = subject, {}
@@ -63,24 +61,34 @@ class ValuesPanel(Panel):
             self._viewer.explain(note("Select a node or a tensor to see its values."))
         elif constant:
             self._viewer.load(name, lambda: (constant_of(document, name), None))
-        elif compared and compared.has_values(name):
-            set_visible(self._run, False)
+        elif compared and paired:
             self._viewer.load(name, lambda: compared.comparison.values(name), compared.against)
-        elif traced is not None:
+        elif traced is not None and name in traced:
             self._viewer.load(name, lambda: (traced[name], None))
         else:
-            hint = note("It is computed. Run the model, or compare it, to see its values.")
+            hint = note(
+                "The run did not reach it." if self._trace else "Run the model, or compare it, to see its values."
+            )
             self._viewer.explain(tag("b", name), f"  {session.model._type(name)}", hint)
 
     def _start_trace(self) -> None:
         model, conditions = self.session.model, self.session.conditions
 
-        def done(result: Trace) -> None:
+        def work() -> tuple[Trace, InspectorError | None]:
+            try:
+                return trace(model, conditions.inputs, runtime=conditions.runtime), None
+            except InspectorError as error:  # the values before a failing node are what explains it
+                if not hasattr(error, "trace"):
+                    raise
+                return error.trace, error
+
+        def done(outcome: tuple[Trace, InspectorError | None]) -> None:
+            result, failure = outcome
             self._trace = (result, conditions)
             self._redraw()
             if self._trace:
                 self.session.offer_overlay("NaN", result._overlay())
+            if failure:
+                self.say(str(failure).partition("\n")[0] + " The values before it can be looked at.", "bad")
 
-        self.run_task(
-            "Running", lambda: trace(model, conditions.inputs, runtime=conditions.runtime, memory="mid"), done
-        )
+        self.run_task("Running", work, done)

@@ -50,10 +50,10 @@ class Viewer(ipywidgets.VBox):
         self._controls = column(
             row(self._down, self._across, self._zoom_in, self._zoom_out, self._notable), self._slider_row
         )
-        self._cursor = column(row(self._index, self._show_exact, styled(self._readout, "oi-readout")), self._exact)
         self._overview = styled(row(self._statistics, self._histogram), "oi-overview")
-        # The overview stands beside a lone heat map, and wraps to below a wider figure.
-        self._figures = styled(row(column(self._values, self._cursor), self._overview), "oi-figures")
+        # The numbers stand beside a lone heat map, and wrap to below a wider figure.
+        numbers = column(row(self._index, self._show_exact, styled(self._readout, "oi-readout")), self._overview)
+        self._figures = styled(row(self._values, styled(numbers, "oi-numbers"), self._exact), "oi-figures")
         self.children = (self._title, self._controls, self._figures)
         self.explain()
 
@@ -120,9 +120,8 @@ class Viewer(ipywidgets.VBox):
         self._window = window = replace(self._window, **changes)
         if is_numeric(self._survey.ours):
             self._picture = picture = self._survey.picture(window)
-            width = 820 if picture.theirs is not None or window.down is None else 460
+            width = 820 if picture.theirs is not None or window.down is None else 450
             height = 190 if window.down is None else 240 if picture.theirs is not None else 330
-            self._figures.children[0].layout.flex = f"1 1 {width}px"
             self._values.draw(lambda figure: paint_values(figure, picture, self._reference), width=width, height=height)
             self._set_controls(window)
         self._describe_cursor()

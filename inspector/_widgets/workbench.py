@@ -13,7 +13,7 @@ from inspector._graph.errors import InspectorError
 from inspector._model.loading import ModelLike
 from inspector._views.html import tag
 from inspector._views.overlay import as_overlay
-from inspector._widgets.controls import Text, button, column, on_change, quietly, row, set_visible, styled
+from inspector._widgets.controls import Text, button, column, discard, on_change, quietly, row, set_visible, styled
 from inspector._widgets.panel import Panel
 from inspector._widgets.saved import model_title
 from inspector._widgets.session import Session
@@ -34,6 +34,11 @@ class _Mounted:
     def __get__(self, workbench: Workbench | None, _owner: type) -> Any:
         if workbench is None:
             return self
+        panel = self.of(workbench)
+        panel._set_free()
+        return panel
+
+    def of(self, workbench: Workbench) -> Any:
         with workbench.session.lock:
             if self._kind not in workbench._panels:
                 kind = getattr(import_module(f"inspector._widgets.{self._module}"), self._kind)
@@ -122,13 +127,26 @@ class Workbench(Panel):
 
     def compare(self) -> Comparison:
         """Do what the Compare button does, and wait for the result."""
-        return self.comparison._compare_now()
+        return self._panel("comparison")._compare_now()
 
     def show_overlay(self, values: Any, *, title: str | None = None) -> None:
         """Colour the graph by a Series or dict by node name, or by a result."""
         overlay = as_overlay(values, title)
         overlay.check(self._document().nodes)
         self.session.show_overlay(title or overlay.title, overlay, lasting=not hasattr(values, "model"))
+
+    def close(self) -> None:
+        """Take the workbench off the page and let go of its results. Jupyter keeps a widget alive until then."""
+        panels, self._panels = getattr(self, "_panels", {}), {}
+        parts, self._body = self.children, ()
+        if self.comm is not None:
+            self.session.unobserve_all()
+            self.session.verdict = self.session.comparison = None
+            for panel in panels.values():
+                panel._cancel()
+            for part in (*parts, *panels.values(), self.session._styles):  # type: ignore[attr-defined]
+                discard(part)
+        super().close()
 
     def __repr__(self) -> str:
         return "<Workbench>" if self.editor is None else "<Workbench of {}: {}>".format(*model_title(self.session))
@@ -138,13 +156,16 @@ class Workbench(Panel):
             raise InspectorError("No model is open. Choose a file in the workbench, or give one to oi.explore.")
         return self.session.model._document
 
+    def _panel(self, name: str) -> Any:
+        return vars(Workbench)[name].of(self)
+
     def _tabs(self, panels: dict[str, str]) -> Tabs:
-        return Tabs({title: partial(getattr, self, name) for title, name in panels.items()})
+        return Tabs({title: partial(self._panel, name) for title, name in panels.items()})
 
     def _mount(self) -> None:
         if self.session.model is not None and self._pages is None:
             self._pages = self._tabs(_PAGES)
-            upper = ipywidgets.Box((self._tabs(_PICTURES), self.attributes), _dom_classes=("oi-upper",))
+            upper = ipywidgets.Box((self._tabs(_PICTURES), self._panel("attributes")), _dom_classes=("oi-upper",))
             self._main.children = (upper, self._pages)
 
     def _toggled(self, name: str, pressed: bool) -> None:
@@ -154,7 +175,7 @@ class Workbench(Panel):
         with quietly():
             for name, toggle in self._toggles.items():
                 toggle.value = name == wanted
-        self._drawer.children = () if wanted is None else (getattr(self, wanted),)
+        self._drawer.children = () if wanted is None else (self._panel(wanted),)
         set_visible(self._drawer, wanted is not None)
 
     def _show_state(self) -> None:
@@ -182,10 +203,11 @@ class Workbench(Panel):
         assert self._pages is not None
         if self.session.reference is None and not self.session.editor.edits:
             self._open_drawer("inputs")
-            self.inputs.say("Choose a reference to compare with.", "info")
+            self._panel("inputs").say("Choose a reference to compare with.", "info")
             return
         self._pages.bring_forward("Comparison")
-        self.comparison.guarded(self.comparison._start)()
+        panel = self._panel("comparison")
+        panel.guarded(panel._start)()
 
 
 def explore(

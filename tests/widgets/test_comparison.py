@@ -1,0 +1,120 @@
+import numpy as np
+import pytest
+import torch
+
+import inspector as oi
+from tests.widgets.driving import HOSTILE, control, controls, enter, message, press, upsampler, words
+
+IMAGE = torch.from_numpy(np.random.default_rng(1).normal(size=(1, 2, 6, 6)).astype(np.float32))
+
+
+class Upsampler(torch.nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.conv = torch.nn.Conv2d(2, 3, 3, padding=1, bias=False)
+        self.conv.weight.data = torch.from_numpy(oi.load(upsampler())._document.constant("weight").copy())
+        self.runs = []  # a list, which copies of the module share
+
+    def forward(self, image):
+        self.runs.append(None)
+        return torch.nn.functional.interpolate(self.conv(image), scale_factor=2, mode="bilinear").relu()
+
+
+@pytest.fixture
+def bench():
+    return oi.explore(upsampler("nearest"), Upsampler().eval(), IMAGE)
+
+
+def test_a_mismatch_selects_the_culprit_and_colours_the_graph(bench):
+    result = bench.compare()
+    assert (result.verdict, result is bench.result, bench.selected) == ("mismatch", True, "up")
+    assert bench.session.overlay == "Error" and "NaN" in bench.session.overlays
+    assert " ".join(result.summary.split()) in words(bench.comparison)
+    assert bench.comparison._details._layer_table.selected == "large"
+
+
+def test_the_plots_follow_the_selection(bench):
+    result = bench.compare()
+    bench.selected = HOSTILE
+    bench.comparison._wait()
+    survey = bench.comparison._details._viewer._survey
+    assert np.array_equal(survey.ours, oi.run(result.model, IMAGE)["out"])
+    assert np.array_equal(survey.theirs, bench.session.reference(IMAGE).detach())
+
+
+def test_repair_is_one_step_that_can_be_undone(bench):
+    bench.compare()
+    press(bench.comparison, "Repair")
+    assert bench.result.verdict == "match" and bench.result.model is bench.editor.model
+    assert bench.editor.model.nodes().loc["up", "attributes"]["mode"] == "linear"
+    assert {"Error", "Edits"} <= set(bench.session.overlays)
+    press(bench.comparison, "Undo repair")
+    assert (bench.editor.edits, bench.result.verdict) == ((), "mismatch")
+    assert not controls(bench.comparison, "Undo repair")
+
+
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda session: session.editor.set_attributes("up", mode="cubic"), "The model has changed"),
+        (lambda session: setattr(session, "inputs", IMAGE * 2), "The inputs have changed"),
+        (lambda session: setattr(session, "reference", Upsampler()), "The reference has changed"),
+    ],
+)
+def test_a_result_that_no_longer_holds_is_marked_and_cannot_be_repaired(bench, change, reason):
+    bench.compare()
+    change(bench.session)
+    assert f"Out of date. {reason}" in words(bench.comparison) and "was mismatch" in words(bench)
+    assert control(bench.comparison, "Repair").disabled
+    assert "Error" not in bench.session.overlays
+
+
+def test_undo_makes_a_result_current_again(bench):
+    bench.compare()
+    bench.editor.set_attributes("up", mode="cubic")
+    press(bench, "Undo")
+    assert "Out of date" not in words(bench.comparison) and bench.session.overlay == "Error"
+
+
+def test_after_an_edit_the_reference_does_not_run_again_unless_a_cell_may_have_changed_it(bench, cell):
+    module = bench.session.reference
+    bench.compare()
+    runs = len(module.runs)
+    bench.editor.set_attributes("up", mode="linear")
+    press(bench.comparison, "Compare")
+    assert (bench.result.verdict, len(module.runs)) == ("match", runs)
+    cell.variables["module"] = module
+    cell("module.conv.weight.data *= 2")
+    bench.editor.set_attributes("up", exclude_outside=0)
+    press(bench.comparison, "Compare")
+    assert bench.result.verdict == "mismatch"
+
+
+def test_a_tolerance_judges_again(bench):
+    bench.compare()
+    enter(bench.comparison, "atol", "100")
+    assert bench.result.verdict == "match"
+    enter(bench.comparison, "atol", "")
+    assert bench.result.verdict == "mismatch"
+    enter(bench.comparison, "rtol", "-1")
+    assert "rtol must be a number from 0 up" in message(bench.comparison)
+
+
+def test_without_a_reference_an_edited_model_is_compared_with_its_original():
+    bench = oi.explore(upsampler())
+    with pytest.raises(oi.InspectorError, match="nothing to compare with"):
+        bench.compare()
+    bench.editor.set_attributes("up", mode="cubic")
+    assert bench.compare().culprit == "up" and "before its edits" in words(bench.comparison)
+
+
+def test_a_model_that_refuses_the_inputs_has_the_verdict_error():
+    bench = oi.explore(upsampler(), Upsampler().eval(), torch.ones(1, 2, 9, 9))
+    assert bench.compare().verdict == "error"
+    assert "image" in words(bench.comparison) and message(bench.comparison) == ""
+
+
+def test_an_error_in_the_users_module_appears_in_the_panel():
+    bench = oi.explore(upsampler(), torch.nn.Linear(5, 5), IMAGE)
+    press(bench.comparison, "Compare")
+    assert "cannot be multiplied" in message(bench.comparison) and bench.result is None

@@ -1,0 +1,62 @@
+import subprocess
+import sys
+
+import onnx
+import pandas as pd
+import pytest
+
+import inspector as oi
+from inspector._widgets.panel import Panel
+from inspector._widgets.workbench import Workbench, _Mounted
+from tests.widgets.driving import control, message, upsampler
+
+PANELS = [name for name, value in vars(Workbench).items() if isinstance(value, _Mounted)]
+
+
+@pytest.mark.parametrize("name", PANELS)
+def test_each_panel_lives_through_opening_selecting_and_editing(name):
+    bench = oi.explore()
+    panel = getattr(bench, name)
+    assert isinstance(panel, Panel) and panel is getattr(bench, name)
+    bench.session.open(upsampler())
+    bench.selected = "up"
+    bench.editor.remove("up")
+    bench.editor.undo()
+    panel._wait()
+    assert message(panel) == message(bench) == ""
+
+
+def test_opening_needs_none_of_the_heavy_libraries(tmp_path):
+    onnx.save(upsampler(), tmp_path / "net.onnx")
+    script = "import sys, inspector as oi; oi.explore(sys.argv[1]); print({'torch', 'matplotlib', 'pandas'} & {*sys.modules})"
+    done = subprocess.run([sys.executable, "-c", script, tmp_path / "net.onnx"], capture_output=True, text=True)
+    assert done.stdout.strip() == "set()", done.stderr
+
+
+def test_a_given_editor_is_continued():
+    editor = oi.Editor(upsampler())
+    editor.set_attributes("up", mode="linear")
+    bench = oi.explore(editor)
+    assert bench.editor is editor and list(bench.session.overlays["Edits"].index) == ["up"]
+    control(bench, "Undo").click()
+    assert editor.edits == () and "Edits" not in bench.session.overlays
+    assert control(bench, "Undo").disabled and not control(bench, "Redo").disabled
+
+
+def test_an_unknown_node_is_refused_and_the_selection_stays():
+    bench = oi.explore(upsampler())
+    bench.selected = "up"
+    with pytest.raises(oi.InspectorError, match="Did you mean 'conv'"):
+        bench.selected = "konv"
+    assert bench.selected == "up"
+    with pytest.raises(oi.InspectorError, match="No model is open"):
+        oi.explore().selected = "up"
+
+
+def test_a_users_series_colours_the_graph_and_outlasts_edits():
+    bench = oi.explore(upsampler())
+    bench.show_overlay(pd.Series({"up": 2.0, "conv": 1.0}, name="sparsity"))
+    bench.editor.set_attributes("up", mode="linear")
+    assert bench.session.overlay == "sparsity"
+    with pytest.raises(oi.InspectorError, match="names no node"):
+        bench.show_overlay({"elsewhere": 1})
