@@ -1,0 +1,72 @@
+"""The largest batch that fits a budget."""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+import numpy as np
+
+from inspector._edit.apply import edited_document
+from inspector._graph.binding import bind
+from inspector._graph.edits import Edit
+from inspector._graph.errors import InspectorError
+from inspector._memory.arena import arena_size, place
+from inspector._memory.lifetimes import Lifetimes, graph_lifetimes
+from inspector._model.model import Model
+from inspector._runtime.sizing import tensor_sizes
+
+AtBatch = Callable[[int], Lifetimes]
+
+
+def largest_batch(at_batch: AtBatch, budget: int) -> int:
+    """Three batches give each tensor's size at any other, also where it grows with the square."""
+    two, three, four = (at_batch(batch) for batch in (2, 3, 4))  # BatchNorm cannot train on one
+    if not len(two.sizes) == len(three.sizes) == len(four.sizes):
+        raise InspectorError("The model runs other operations at other batch sizes. Plan each size on its own.")
+    slope, bend = three.sizes - two.sizes, np.maximum(four.sizes - 2 * three.sizes + two.sizes, 0)
+    if not (slope > 0).any():
+        raise InspectorError("No tensor grows with the first axis of the inputs, so there is no batch to choose.")
+
+    def scaled(batch: int) -> Lifetimes:
+        sizes = two.sizes + slope * (batch - 2) + bend * ((batch - 2) * (batch - 3) // 2)
+        return replace(three, sizes=np.maximum(sizes, 0))
+
+    def bound_fits(batch: int) -> bool:
+        return int(scaled(batch).live_bytes().max()) <= budget
+
+    def arena_fits(batch: int) -> bool:
+        return arena_size(scaled(batch), place(scaled(batch))) <= budget
+
+    high = 1
+    while bound_fits(high):
+        high *= 2
+    most = _last_true(bound_fits, high)
+    return most if most == 0 or arena_fits(most) else _last_true(arena_fits, most)
+
+
+def _last_true(fits: Callable[[int], bool], high: int) -> int:
+    low = 0
+    while high - low > 1:
+        middle = (low + high) // 2
+        low, high = (middle, high) if fits(middle) else (low, middle)
+    return low
+
+
+def model_at_batch(model: Model, batch: int) -> Lifetimes:
+    """For a model whose inputs have sizes. The batch is the first axis of the inputs that agree on it."""
+    shapes = {name: shape for name in model.inputs if (shape := model._type(name).shape)}
+    size = next((shape[0] for shape in shapes.values()), None)
+    wanted = {name: (batch, *shape[1:]) for name, shape in shapes.items() if shape[0] == size}
+    try:
+        document = edited_document(model, [Edit("make_batch_dynamic")])  # frees sizes frozen into Reshapes
+    except InspectorError:
+        document = model._document
+    resized = Model(bind(document, shapes | wanted))
+    known = {(finding.rule, finding.node) for finding in model._shapes.findings}
+    for finding in resized._shapes.findings:
+        if finding.severity == "error" and (finding.rule, finding.node) not in known:
+            raise InspectorError(
+                f"The model is fixed to batch {size}. At {batch}: {finding.message} Export it with a dynamic batch."
+            )
+    sizes = tensor_sizes(resized)
+    sizes.require_all(resized)
+    return graph_lifetimes(resized._document.graph, sizes)

@@ -1,0 +1,238 @@
+"""`oi.plan_memory`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inspector._graph.edits import Edit
+from inspector._graph.errors import InspectorError
+from inspector._graph.findings import Finding
+from inspector._graph.frames import frame
+from inspector._graph.plain import plain
+from inspector._graph.types import bytes_text
+from inspector._memory.arena import arena_size, place
+from inspector._memory.batches import AtBatch, largest_batch, model_at_batch
+from inspector._memory.lifetimes import Lifetimes, graph_lifetimes, is_weight, peak_in_order, step_lifetimes
+from inspector._memory.proof import run_in_arena
+from inspector._memory.savings import better_order, peak_in_place
+from inspector._memory.subject import checked_budget, is_module, sized_model
+from inspector._model.model import Model
+from inspector._runtime.inputs import prepare_inputs
+from inspector._runtime.options import Runtime
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+WORTH_SAYING = 0.05  # of the peak
+
+
+def plan_memory(model: Any, inputs: Any = None, *, loss: Callable[[Any], Any] | None = None) -> MemoryPlan:
+    """Plan one buffer for the tensors of an ONNX model's run, or of a PyTorch module's training step.
+
+    Only the sizes of `inputs` matter, and an ONNX model whose inputs have sizes needs none. `loss` turns a module's
+    output into a scalar.
+    """
+    if is_module(model):
+        return _plan_training(model, inputs, loss)
+    given, bound, sizes = sized_model(model, inputs, loss)
+    graph = bound._document.graph
+    notes = list(sizes.notes)
+    if any(node.bodies or bound._document.function_of(node) for node in graph.nodes):
+        notes.append("Tensors inside If, Loop, Scan and functions are not in the plan: they need memory on top.")
+    weights = [*graph.weight_names, *(node.outputs[0] for node in graph.nodes if is_weight(node))]
+    weight_bytes = sum(size for name in weights if isinstance(size := bound._type(name).nbytes, int))
+    tensors = graph_lifetimes(graph, sizes)
+    return MemoryPlan(given, weight_bytes, tuple(notes), tensors, place(tensors), partial(model_at_batch, bound), bound)
+
+
+def _plan_training(module: Any, inputs: Any, loss: Callable[[Any], Any] | None) -> MemoryPlan:
+    from inspector._torch.training import training_step
+
+    step = training_step(module, inputs, loss)
+    tensors = step_lifetimes(step)
+
+    def at_batch(batch: int) -> Lifetimes:
+        return step_lifetimes(training_step(module, inputs, loss, batch))
+
+    return MemoryPlan(None, step.parameter_bytes, tuple(step.notes), tensors, place(tensors), at_batch, None)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class MemoryPlan:
+    """Where each tensor lives, and when. Weights are outside the plan. `model` is None for a PyTorch module."""
+
+    model: Model | None
+    weight_bytes: int
+    notes: tuple[str, ...]
+    _tensors: Lifetimes
+    _offsets: np.ndarray
+    _at_batch: AtBatch
+    _bound: Model | None  # the model at the planned sizes
+
+    @property
+    def naive_bytes(self) -> int:
+        """With a buffer of its own for each tensor."""
+        return int(self._tensors.sizes.sum())
+
+    @property
+    def lower_bound_bytes(self) -> int:
+        """The most that is alive at once, which no plan for this order can beat."""
+        return int(self._live.max())
+
+    @property
+    def arena_bytes(self) -> int:
+        """The size of the planned buffer."""
+        return arena_size(self._tensors, self._offsets)
+
+    @property
+    def peak_node(self) -> str | None:
+        """What runs when the most is alive."""
+        return self._tensors.moments[int(self._live.argmax())] if self._tensors.moments else None
+
+    @cached_property
+    def in_place_bytes(self) -> int | None:
+        """The bound if views shared their input and elementwise nodes overwrote theirs. None for a module."""
+        return None if self.model is None else peak_in_place(self.model._document.graph, self._nbytes)
+
+    @cached_property
+    def better_order(self) -> tuple[str, ...] | None:
+        """The nodes in the order with the lowest peak that was found. None for a module."""
+        if self.model is None:
+            return None
+        return tuple(node.name for node in better_order(self.model._document.graph, self._nbytes))
+
+    @cached_property
+    def reordered_bytes(self) -> int | None:
+        """The bound in `better_order`."""
+        if self.model is None or self.better_order is None:
+            return None
+        document = self.model._document
+        return peak_in_order(document.graph, [document.nodes[name] for name in self.better_order], self._nbytes)
+
+    @cached_property
+    def _live(self) -> np.ndarray:
+        return self._tensors.live_bytes()
+
+    @cached_property
+    def _nbytes(self) -> Mapping[str, int]:
+        return dict(zip(self._tensors.names, self._tensors.sizes.tolist()))
+
+    @cached_property
+    def _holders(self) -> list[int]:
+        tensors, at = self._tensors, self._live.argmax()
+        alive = np.flatnonzero((tensors.first <= at) & (at <= tensors.last))
+        return alive[np.argsort(-tensors.sizes[alive], kind="stable")].tolist()
+
+    @cached_property
+    def findings(self) -> tuple[Finding, ...]:
+        peak, tensors = self.lower_bound_bytes, self._tensors
+        if not peak:
+            return ()
+        node = None if self.model is None else self.peak_node
+        held = ", ".join(f"{tensors.names[i]!r} ({bytes_text(tensors.sizes[i])})" for i in self._holders[:3])
+        more = f" and {len(self._holders) - 3:,} smaller" if len(self._holders) > 3 else ""
+        messages = {"memory_peak": f"The peak, {bytes_text(peak)}, is at {self.peak_node!r}. It holds {held}{more}."}
+        options = {
+            "memory_in_place": (self.in_place_bytes, "A runtime whose views and elementwise operators work in place"),
+            "memory_order": (self.reordered_bytes, "Running the nodes in plan.better_order"),
+        }
+        for rule, (size, subject) in options.items():
+            if size is not None and size <= peak * (1 - WORTH_SAYING):
+                messages[rule] = f"{subject} would need {bytes_text(size)}, {1 - size / peak:.0%} less."
+        if self.model is None:
+            saved = sum(int(tensors.sizes[i]) for i in self._holders if tensors.kinds[i] == "activation")
+            if saved > peak / 2:
+                messages["memory_activations"] = (
+                    f"Activations are {saved / peak:.0%} of the peak. oi.plan_recompute trades them for computation."
+                )
+        found = [Finding(rule, "info", node, message) for rule, message in messages.items()]
+        return (*found, *self._computed_weights())
+
+    def _computed_weights(self) -> Iterator[Finding]:
+        if self.model is None:
+            return
+        graph = self.model._document.graph
+        varying = {*graph.input_names, *(n for node in graph.downstream(graph.input_names) for n in node.outputs)}
+        for name in (self._tensors.names[index] for index in self._holders):
+            if name not in varying and (size := self._nbytes[name]) >= self.lower_bound_bytes / 4:
+                message = (
+                    f"{name!r} ({bytes_text(size)}) does not depend on any input. A runtime that folds constants "
+                    "keeps it with the weights; fold_constants does that in the file."
+                )
+                fix = (Edit("fold_constants", (), {"max_bytes": size}),)
+                yield Finding("memory_constant", "info", graph.producers[name].name, message, fix)
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        tensors = self._tensors
+        numbers = (array.tolist() for array in (self._offsets, tensors.sizes, tensors.first, tensors.last))
+        makers = (None if kind == "input" else tensors.moments[at] for kind, at in zip(tensors.kinds, tensors.first))
+        return list(zip(tensors.names, *numbers, tensors.kinds, makers))
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per tensor: offset, bytes, first and last (positions in run order, inclusive), kind, producer."""
+        return frame(self._rows(), _COLUMNS)
+
+    def at_peak(self) -> pd.DataFrame:
+        """The rows of the tensors that hold the peak, largest first."""
+        return self.to_frame().iloc[self._holders]
+
+    def over_time(self) -> pd.DataFrame:
+        """One row per position in run order: the node, and the bytes alive while it runs."""
+        moments = self._tensors.moments
+        return frame(zip(range(len(moments)), moments, self._live.tolist()), ("position", "node", "bytes"))
+
+    def largest_batch(self, budget: float) -> int:
+        """The largest batch whose `arena_bytes` is within this many bytes; 0 if not even one fits."""
+        return largest_batch(self._at_batch, checked_budget(budget))
+
+    def run(self, inputs: Any = None, *, runtime: Runtime | None = None) -> dict[str, Any]:
+        """Prove the plan: run node by node with each tensor stored at its offset, and return the outputs."""
+        if self._bound is None:
+            raise InspectorError("Only an ONNX model's plan can be run. PyTorch chooses its own addresses.")
+        slots = {name: (offset, size) for name, offset, size, *_ in self._rows()}
+        return run_in_arena(self._bound._document, slots, prepare_inputs(self._bound, inputs).feeds, runtime)
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Each tensor as a box, time across and offset upwards, under the line of what is alive."""
+        from inspector._views.memory import plot_plan
+
+        return plot_plan(self, ax)
+
+    def _overlay(self) -> pd.Series:
+        if self.model is None:
+            raise InspectorError("A training step's plan has no ONNX nodes to colour. Plan the ONNX model instead.")
+        series = self.over_time().set_index("node")["bytes"].rename("memory alive")
+        series.attrs = {"combine": "max", "unit": "bytes"}
+        return series
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "naive_bytes lower_bound_bytes arena_bytes in_place_bytes reordered_bytes weight_bytes peak_node notes"
+        tensors = [dict(zip(_COLUMNS, row)) for row in self._rows()]
+        facts = {name: getattr(self, name) for name in names.split()}
+        return plain({**facts, "findings": self.findings, "tensors": tensors})
+
+    @property
+    def _headline(self) -> str:
+        subject = "A training step" if self.model is None else "A run"
+        return (
+            f"{subject} needs {bytes_text(self.arena_bytes)} for {len(self._tensors.names):,} tensors in one shared "
+            f"buffer. The lower bound is {bytes_text(self.lower_bound_bytes)}, and no sharing takes "
+            f"{bytes_text(self.naive_bytes)}. Weights add {bytes_text(self.weight_bytes)}."
+        )
+
+    def __repr__(self) -> str:
+        return "\n".join([self._headline, *(f"  {f.message}" for f in self.findings), *(f"  {n}" for n in self.notes)])
+
+    def _repr_html_(self) -> str:
+        from inspector._views.memory import plan_html
+
+        return plan_html(self)
+
+
+_COLUMNS = ("tensor", "offset", "bytes", "first", "last", "kind", "producer")

@@ -1,0 +1,201 @@
+"""`oi.plan_recompute`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from inspector._graph.errors import InspectorError
+from inspector._graph.findings import Finding
+from inspector._graph.frames import frame
+from inspector._graph.modules import module_path
+from inspector._graph.plain import plain
+from inspector._graph.types import bytes_text
+from inspector._memory.estimate import estimated_step
+from inspector._memory.segments import trade_offs
+from inspector._memory.subject import checked_budget, is_module, sized_model
+from inspector._memory.timeline import Outcome, Timeline
+from inspector._model.model import Model
+from inspector._torch.loading import require_torch
+from inspector._torch.training_step import Schedule
+
+if TYPE_CHECKING:
+    import pandas as pd
+    from matplotlib.axes import Axes
+
+_COLUMNS = ("segment", "start", "end", "operations", "dropped_bytes", "extra_compute")
+
+
+def plan_recompute(
+    module: Any, inputs: Any = None, *, budget: float | None = None, loss: Callable[[Any], Any] | None = None
+) -> RecomputePlan:
+    """Choose which activations a training step drops and computes again, in at most one extra forward pass.
+
+    With no `budget` the plan needs the least memory; with one, in bytes, it is the cheapest that fits. Only the sizes
+    of `inputs` matter. `loss` turns the module's output into a scalar. An ONNX model gives an estimate.
+    """
+    if budget is not None:
+        checked_budget(budget)
+    model = None
+    if is_module(module):
+        from inspector._torch.training import training_step
+
+        step = training_step(module, inputs, loss)
+    else:
+        model, bound, sizes = sized_model(module, inputs, loss)
+        step = estimated_step(bound._document.graph, sizes)
+    timeline = Timeline(step)
+    options = tuple(trade_offs(timeline))
+    return RecomputePlan(model, timeline, options, options[-1]).with_budget(budget)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class RecomputePlan:
+    """Its bytes are what one step allocates for activations and their gradients. `model` is None for a module."""
+
+    model: Model | None
+    _timeline: Timeline
+    _options: tuple[Outcome, ...]  # from plain training to the least memory
+    _chosen: Outcome
+
+    @property
+    def plain_bytes(self) -> int:
+        """The peak without recomputation."""
+        return self._options[0].peak_bytes
+
+    @property
+    def peak_bytes(self) -> int:
+        """The peak with this plan."""
+        return self._chosen.peak_bytes
+
+    @property
+    def extra_compute(self) -> float:
+        """What is computed twice, as a share of one forward pass."""
+        return self._chosen.extra
+
+    @property
+    def weight_bytes(self) -> int:
+        return self._timeline.step.parameter_bytes
+
+    @property
+    def weight_gradient_bytes(self) -> int:
+        return self._timeline.step.gradient_bytes
+
+    @property
+    def is_estimate(self) -> bool:
+        """Whether the step was guessed from an ONNX graph."""
+        return self.model is not None
+
+    @property
+    def notes(self) -> tuple[str, ...]:
+        return tuple(self._timeline.step.notes)
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        step, found = self._timeline.step, []
+        if stuck := next((op for op in step.operations[: step.forward] if not op.repeatable), None):
+            message = (
+                f"{stuck.name} in {stuck.module or 'the outermost module'} cannot be repeated safely, so no segment "
+                "includes it. That holds for what changes a weight, seeds or uses its own random generator, or calls "
+                "an autograd.Function outside a module that takes only tensors and numbers."
+            )
+            found.append(Finding("recompute_barrier", "info", None, message))
+        if len(self._options) == 1:
+            found.append(Finding("recompute_no_gain", "info", None, "No recomputation lowers this step's peak."))
+        return tuple(found)
+
+    def with_budget(self, budget: float | None) -> RecomputePlan:
+        """The cheapest plan within this many bytes, without measuring again. None gives the least memory."""
+        least = self._options[-1]
+        limit = least.peak_bytes if budget is None else checked_budget(budget)
+        if limit < least.peak_bytes:
+            raise InspectorError(
+                f"No plan fits {bytes_text(limit)}. The least within one extra forward pass is "
+                f"{bytes_text(least.peak_bytes)} ({least.peak_bytes:,} bytes). Raise the budget, or lower the batch."
+            )
+        return replace(self, _chosen=next(option for option in self._options if option.peak_bytes <= limit))
+
+    def apply(self, module: Any) -> Any:
+        """A module that shares this one's parameters, buffers and mode, and recomputes. The given one is unchanged."""
+        if self.is_estimate:
+            raise InspectorError(
+                "This plan is an estimate from an ONNX model, and cannot be applied. "
+                "Plan the PyTorch module: oi.plan_recompute(module, inputs)."
+            )
+        require_torch()
+        from inspector._torch.training_apply import recomputing
+
+        step, segments = self._timeline.step, self._chosen.segments
+        switches = {step.places[stop]: False for _, stop in segments} | {step.places[at]: True for at, _ in segments}
+        changing = frozenset(s.name for s in step.storages if s.kind == "buffer" and s.written >= 0)
+        return recomputing(module, Schedule(switches, frozenset(step.whole_modules), changing))
+
+    def _rows(self) -> list[tuple[Any, ...]]:
+        timeline, places = self._timeline, self._timeline.step.places
+        return [
+            (number, str(places[start]), str(places[stop]), stop - start, *timeline.worth((start, stop)))
+            for number, (start, stop) in enumerate(self._chosen.segments, start=1)
+        ]
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per recomputed segment: start, end, operations, dropped_bytes, extra_compute."""
+        return frame(self._rows(), _COLUMNS)
+
+    def _curve_rows(self) -> list[tuple[int, int, float, int]]:
+        return [(index, o.peak_bytes, o.extra, len(o.segments)) for index, o in enumerate(self._options)]
+
+    def curve(self) -> pd.DataFrame:
+        """One row per plan worth choosing, from plain training to the least memory."""
+        return frame(self._curve_rows(), ("plan", "peak_bytes", "extra_compute", "segments"))
+
+    def plot(self, ax: Axes | None = None) -> Axes:
+        """Peak memory against extra computation, with this plan marked."""
+        from inspector._views.memory import plot_curve
+
+        return plot_curve(self, ax)
+
+    def _overlay(self, model: Model | None = None) -> pd.Series:
+        """Each node's fate. A module's plan colours its export, by the modules that the nodes came from."""
+        import pandas as pd
+
+        model = model or self.model
+        if model is None:
+            raise InspectorError("A module's plan has no ONNX nodes to colour. Plan the ONNX model instead.")
+        step = self._timeline.step
+        fates = ["kept"] * step.forward
+        for number, (start, stop) in enumerate(self._chosen.segments):
+            fates[start:stop] = [f"recomputed ({'even' if number % 2 else 'odd'} segment)"] * (stop - start)
+        by_module = {operation.module: fate for operation, fate in zip(step.operations, fates)}
+        nodes = model._document.graph.nodes
+        keys = {node.name: node.name if self.is_estimate else module_path(node) for node in nodes}
+        series = pd.Series({name: by_module[key] for name, key in keys.items() if key in by_module}, dtype=object)
+        series.name, series.attrs = "recomputation", {"combine": "max", "unit": "category"}
+        return series
+
+    def to_dict(self) -> dict[str, Any]:
+        names = "plain_bytes peak_bytes extra_compute weight_bytes weight_gradient_bytes is_estimate notes findings"
+        segments = [dict(zip(_COLUMNS, row)) for row in self._rows()]
+        curve = [{"peak_bytes": option.peak_bytes, "extra_compute": option.extra} for option in self._options]
+        return plain({**{name: getattr(self, name) for name in names.split()}, "segments": segments, "curve": curve})
+
+    @property
+    def _headline(self) -> str:
+        count, plain_text = len(self._chosen.segments), bytes_text(self.plain_bytes)
+        text = f"Plain training peaks at {plain_text}, and this plan recomputes nothing."
+        if count:
+            text = (
+                f"Recomputing {count} segment{'s' * (count > 1)} lowers the peak from {plain_text} to "
+                f"{bytes_text(self.peak_bytes)}, for {self.extra_compute:.0%} of one more forward pass."
+            )
+        weights = bytes_text(self.weight_bytes + self.weight_gradient_bytes)
+        return f"{text} Weights and their gradients add {weights}."
+
+    def __repr__(self) -> str:
+        lines = [*(finding.message for finding in self.findings), *self.notes]
+        return "\n".join([f"{'Estimate: ' * self.is_estimate}{self._headline}", *(f"  {line}" for line in lines)])
+
+    def _repr_html_(self) -> str:
+        from inspector._views.memory import recompute_html
+
+        return recompute_html(self)
