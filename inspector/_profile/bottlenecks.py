@@ -1,0 +1,132 @@
+"""Findings on a profile. A fix here only may help: `Profile.measure` tells whether it does."""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Iterator
+from typing import TYPE_CHECKING
+
+from inspector._edit.apply import apply_edits
+from inspector._graph.edits import Edit
+from inspector._graph.errors import Cancelled, InspectorError, listing
+from inspector._graph.findings import Finding
+from inspector._graph.graph import Node
+from inspector._profile.units import count_text, seconds_text
+
+if TYPE_CHECKING:
+    from inspector._profile.profile import Profile
+
+DOMINANT = 0.25  # of kernel time
+NOTICEABLE = 0.05
+_COPIES = ("Concat", "Expand", "Gather", "Pad", "Slice", "Split", "Tile", "Transpose")
+_CONVERSIONS = ("Cast", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLinear")
+
+
+def bottlenecks(profile: Profile) -> Iterator[Finding]:
+    for rule in (dominant_node, transposed_softmax, time_without_arithmetic, repeated_constants, doubts):
+        yield from rule(profile)
+
+
+def _if_it_applies(profile: Profile, *options: Edit) -> tuple[Edit, ...]:
+    """The first edit that the model accepts and that changes it."""
+    for edit in options:
+        try:
+            if apply_edits(profile.model, [edit])._document.graph.nodes != profile.model._document.graph.nodes:
+                return (edit,)
+        except Cancelled:
+            raise
+        except InspectorError:
+            continue
+    return ()
+
+
+def dominant_node(profile: Profile) -> Iterator[Finding]:
+    """The slowest node if it stands out, and otherwise the operator that takes the most in all."""
+    if not profile._total:
+        return
+    node = profile._nodes[max(profile._seconds, key=profile._seconds.__getitem__)]
+    share, seconds, counts = profile._share([node.name]), profile._seconds[node.name], profile._counts[node.name]
+    if share < DOMINANT:
+        op, names = max(profile._groups("op", None).items(), key=lambda group: profile._share(group[1]))
+        message = (
+            f"No one node dominates: the slowest, {node!r}, takes {share:.0%} of the time. "
+            f"The {len(names):,} {op} nodes take {profile._share(names):.0%} together."
+        )
+        yield Finding("slowest_operator", "info", node.name, message)
+        return
+    message = f"{node!r} takes {share:.0%} of the time, {seconds_text(seconds)}"
+    if counts.macs:
+        message += f", for {count_text(counts.macs)} multiply-adds at {2 * counts.macs / seconds / 1e9:.3g} GFLOP/s"
+    fix: tuple[Edit, ...] = ()
+    if node.op == "Conv":
+        splits = (Edit("split_conv", (node.name,), {"parts": 2, "by": by}) for by in ("input", "output"))
+        fix = _if_it_applies(profile, *splits)
+    advice = " Splitting it does the same work in smaller pieces, which may suit the cache: measure it." if fix else ""
+    yield Finding("dominant_node", "info", node.name, f"{message}.{advice}", fix)
+
+
+def transposed_softmax(profile: Profile) -> Iterator[Finding]:
+    graph = profile.model._document.graph
+    for node in graph.nodes:
+        if node.op not in ("Softmax", "LogSoftmax"):
+            continue
+        around = [graph.producers.get(node.inputs[0]), *graph.consumers.get(node.outputs[0], ())]
+        if len(around) != 2 or not all(other and other.op == "Transpose" for other in around):
+            continue
+        names = [other.name for other in around if other]
+        if (together := profile._share([node.name, *names])) >= NOTICEABLE:
+            own = profile._share(names)
+            cost = f"They take {own:.0%} of the time" if own else "onnxruntime already drops them"
+            fix = _if_it_applies(profile, Edit("cancel_transposes", (names,)))
+            advice = f" A {node.op} along the other axis needs neither." if fix else ""
+            message = f"{node!r} lies between two Transposes. {cost}, and the three take {together:.0%}.{advice}"
+            yield Finding("transposed_softmax", "info", node.name, message, fix)
+
+
+def _slowest(profile: Profile, nodes: list[Node]) -> Node:
+    return max(nodes, key=lambda node: profile._seconds[node.name])
+
+
+def time_without_arithmetic(profile: Profile) -> Iterator[Finding]:
+    for rule, ops, what in (
+        ("data_movement", _COPIES, "Copying data"),
+        ("conversions", _CONVERSIONS, "Changing types"),
+    ):
+        nodes = [node for node in profile._nodes.values() if node.op in ops and profile._seconds[node.name]]
+        if (share := profile._share(node.name for node in nodes)) >= DOMINANT:
+            kinds = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).most_common())
+            slowest = _slowest(profile, nodes)
+            fix = _if_it_applies(profile, Edit("cancel_transposes")) if slowest.op == "Transpose" else ()
+            message = f"{what} takes {share:.0%} of the time ({kinds}), most of all {slowest!r}."
+            yield Finding(rule, "info", slowest.name, message, fix)
+
+
+def repeated_constants(profile: Profile) -> Iterator[Finding]:
+    graph = profile.model._document.graph
+    varying = set(graph.downstream(graph.input_names))
+    nodes = [node for node in graph.nodes if node not in varying and not node.op.startswith(("Random", "Bernoulli"))]
+    if varying and (share := profile._share(node.name for node in nodes)) >= NOTICEABLE:
+        slowest = _slowest(profile, nodes)
+        sizes = [size for name in slowest.outputs if isinstance(size := profile.model._type(name).nbytes, int)]
+        fix = _if_it_applies(profile, Edit("fold_constants", (), {"max_bytes": max(sizes, default=None)}))
+        message = f"{share:.0%} of the time goes to values that are the same in every run, most of all {slowest!r}."
+        yield Finding("repeated_constants", "info", slowest.name, message, fix)
+
+
+def doubts(profile: Profile) -> Iterator[Finding]:
+    if uncounted := [name for name, counts in profile._counts.items() if counts.macs is None]:
+        ops = listing(dict.fromkeys(profile._nodes[name].op for name in uncounted), 5)
+        message = f"The arithmetic of {ops} is unknown ({profile._share(uncounted):.0%} of the time), and not counted."
+        yield Finding("unknown_arithmetic", "info", uncounted[0], message)
+    if profile.attributed < 0.95:
+        message = (
+            f"{1 - profile.attributed:.0%} of kernel time belongs to no node that could be named. profile.kernels() "
+            "lists it, and runtime=oi.Runtime(optimize=False) times each node on its own."
+        )
+        yield Finding("unattributed_time", "warning", None, message)
+    if profile.spread > max(profile.seconds / 4, 1e-3):
+        message = (
+            f"The runs differ by {profile.spread / profile.seconds:.0%} of their median, so these times are rough. "
+            "Close other programs, or ask for more runs."
+        )
+        yield Finding("noisy_timing", "warning", None, message)

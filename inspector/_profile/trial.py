@@ -1,0 +1,104 @@
+"""Measuring whether a change made a model faster."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inspector._compare.movement import Movement, output_movement
+from inspector._edit.apply import apply_edits
+from inspector._graph.edits import Edit
+from inspector._graph.errors import InspectorError
+from inspector._graph.findings import Finding
+from inspector._graph.plain import plain
+from inspector._model.loading import load
+from inspector._model.model import Model
+from inspector._profile.units import seconds_text
+from inspector._runtime.run import run
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+    from inspector._profile.profile import Profile
+
+ROUNDS = 3
+SMALLEST_CHANGE = 0.05
+
+
+def measure(profile: Profile, change: Any) -> Trial:
+    model = _changed(profile.model, change)
+    outputs = [run(side, profile._inputs.feeds, runtime=profile._runtime) for side in (profile.model, model)]
+    # In turns, so that a machine that gets busier or warmer slows both.
+    rounds = [(profile._again(profile.model), profile._again(model)) for _ in range(ROUNDS)]
+    before, after = ([pair[side] for pair in rounds] for side in (0, 1))
+    verdict = judge(*([each._timings.run_seconds for each in side] for side in (before, after)))
+    typical = (sorted(side, key=lambda each: each.seconds)[ROUNDS // 2] for side in (before, after))
+    return Trial(verdict, *typical, output_movement(*outputs))  # type: ignore[arg-type, call-arg]
+
+
+def _changed(model: Model, change: Any) -> Model:
+    if isinstance(change, Finding):
+        if not change.fix:
+            raise InspectorError(f"The finding {change.rule!r} has no fix. Give edits or an edited model to measure.")
+        change = change.fix
+    if isinstance(change, Edit | list | tuple):
+        return apply_edits(model, [change] if isinstance(change, Edit) else change)
+    return load(change)
+
+
+def judge(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> str:
+    """A difference counts if the middle halves of the runs lie apart, and every round of one beats the other's."""
+    for verdict, quick, slow in (("faster", after, before), ("slower", before, after)):
+        apart = np.percentile(np.concatenate(quick), 75) < np.percentile(np.concatenate(slow), 25)
+        if apart and max(map(np.median, quick)) * (1 + SMALLEST_CHANGE) < min(map(np.median, slow)):
+            return verdict
+    return "no clear change"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Trial:
+    """`verdict` is "faster", "slower" or "no clear change"."""
+
+    verdict: str
+    before: Profile
+    after: Profile
+    _movement: Movement
+
+    @property
+    def model(self) -> Model:
+        """The changed model."""
+        return self.after.model
+
+    @property
+    def speedup(self) -> float:
+        return self.before.seconds / max(self.after.seconds, 1e-6)
+
+    @property
+    def changes_outputs(self) -> bool:
+        """Whether the outputs moved by more than rounding."""
+        return not self._movement.within_rounding
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        severity: Any = "warning" if self.changes_outputs else "info"
+        return (Finding("measured_change", severity, None, repr(self), (), self.changes_outputs),)
+
+    def to_frame(self) -> pd.DataFrame:
+        """The two profiles side by side, by node."""
+        return self.before.compare(self.after)
+
+    def to_dict(self) -> dict[str, Any]:
+        names = ("verdict", "speedup", "changes_outputs", "findings", "before", "after")
+        return plain({name: getattr(self, name) for name in names})
+
+    def __repr__(self) -> str:
+        times = f"{seconds_text(self.before.seconds)} before, {seconds_text(self.after.seconds)} after"
+        return f"{self.verdict.capitalize()}: {times} (speed-up {self.speedup:.2f}); {self._movement}."
+
+    def _repr_html_(self) -> str:
+        from inspector._views.profile import trial_html
+
+        return trial_html(self)
