@@ -16,7 +16,9 @@ Value = float | str
 
 # Lightness falls steadily along the ramp, so that its order survives any kind of colour blindness.
 RAMP = ("#fff7d6", "#fdd27a", "#f59238", "#cf4a1f", "#7f1616")
-NOT_FINITE = "#5b21b6"
+DARK_RAMP = ("#3b352b", "#7a4a1e", "#c4611c", "#f59238", "#ffe08a")  # on a dark page, the brightest stands out
+NOT_FINITE = "#7c3aed"
+_ON_DARK = {"#7f1616": "#ff8a80", "#bfe3d6": "#27473d", "#b8b8b8": "#555555"}
 _CATEGORY_COLOURS = ("#0072b2", "#e69f00", "#009e73", "#cc79a7", "#56b4e9", "#d55e00", "#f0e442", "#444444")
 _OTHER = "#8a8a8a"
 # Words that results use, the worst first. They keep their colours in every picture.
@@ -100,21 +102,23 @@ class Scale:
         free = iter([colour for colour in _CATEGORY_COLOURS if colour not in fixed.values()])
         self._colours = {name: fixed.get(name) or next(free, _OTHER) for name in overlay.categories}
 
-    def colour(self, value: Value) -> str:
+    def colour(self, value: Value, *, dark: bool = False) -> str:
         if isinstance(value, str):
-            return self._colours[value]
+            colour = self._colours[value]
+            return _ON_DARK.get(colour, colour) if dark else colour
         if not math.isfinite(value):
             return NOT_FINITE
         low, high, value = self._low, self._high, min(max(value, self._low), self._high)
         if self._logarithmic:
             low, high, value = math.log(low), math.log(high), math.log(value)
-        return ramp_colour((value / 2 - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else 0.0)
+        share = (value / 2 - low / 2) / (high / 2 - low / 2) if high / 2 > low / 2 else 0.0  # halved, against overflow
+        return ramp_colour(share, DARK_RAMP if dark else RAMP)
 
-    def legend(self) -> list[tuple[str, str]]:
-        """(colour, text) for each swatch."""
+    def legend(self) -> list[tuple[Value, str]]:
+        """A value and its text for each swatch."""
         if self.overlay.categories:
-            named = [(colour, name) for name, colour in self._colours.items() if colour != _OTHER]
-            return named + [(_OTHER, "other")] * (len(named) < len(self._colours))
+            labels = {"other" if colour == _OTHER else name: name for name, colour in self._colours.items()}
+            return [(name, label) for label, name in labels.items()]
         low, high = self._low, self._high
         if self._logarithmic:
             steps = [low ** (1 - step / 3) * high ** (step / 3) for step in range(4)]
@@ -122,19 +126,19 @@ class Scale:
             steps = [low * (1 - step / 4) + high * (step / 4) for step in range(5)]
         if self.overlay.unit == "count":
             steps = [round(step) for step in steps]
-        texts = {self.overlay.text(step): self.colour(step) for step in steps} if self._has_finite else {}
-        swatches = [(colour, text) for text, colour in texts.items()]
-        return swatches + [(NOT_FINITE, "NaN/Inf")] * self._has_nonfinite
+        texts = {self.overlay.text(step): step for step in steps} if self._has_finite else {}
+        texts |= {"NaN/Inf": math.inf} if self._has_nonfinite else {}
+        return [(value, text) for text, value in texts.items()]
 
 
 def _channels(colour: str) -> tuple[int, ...]:
     return tuple(bytes.fromhex(colour[1:]))
 
 
-def ramp_colour(share: float) -> str:
-    position = share * (len(RAMP) - 1)
-    index = min(int(position), len(RAMP) - 2)
-    pairs = zip(_channels(RAMP[index]), _channels(RAMP[index + 1]))
+def ramp_colour(share: float, ramp: tuple[str, ...]) -> str:
+    position = share * (len(ramp) - 1)
+    index = min(int(position), len(ramp) - 2)
+    pairs = zip(_channels(ramp[index]), _channels(ramp[index + 1]))
     return "#" + bytes(round(a + (b - a) * (position - index)) for a, b in pairs).hex()
 
 

@@ -96,10 +96,15 @@ def report(
             raise InspectorError(
                 f"results takes what compare, trace, profile or plan_memory returned, not {result!r:.80}."
             )
+        if result.model is not None and result.model is not model:
+            raise InspectorError(
+                f"The {type(result).__name__} in results is of another model, or of this one before an edit. "
+                "Compute it on the Model that the report is given: model = oi.load(path), once."
+            )
     chosen = None if overlay is None else as_overlay(overlay)
     if chosen:
         chosen.check(model._document.nodes)
-    findings = list(lint(model, target=target).findings)
+    findings = list(lint(model, target=target, measure=False).findings)
     comparison = None if reference is not None else next((r for r in extras if hasattr(r, "culprit")), None)
     extras = [result for result in extras if result is not comparison]
     if reference is not None:
@@ -114,5 +119,7 @@ def report(
     findings = [*(finding for result in measured for finding in getattr(result, "findings", ())), *findings]
     distinct = {(f.rule, f.node, f.message): f for f in findings}.values()
     findings = sorted(distinct, key=lambda finding: SEVERITIES.index(finding.severity))
-    overlays = [as_overlay(result) for result in measured if hasattr(result, "_overlay")] + [findings_overlay(findings)]
+    overlays = [as_overlay(result) for result in measured if result.model and hasattr(result, "_overlay")] + [
+        findings_overlay(findings)
+    ]
     return Report(model, comparison, findings, tuple(extras), chosen or next((o for o in overlays if o.values), None))

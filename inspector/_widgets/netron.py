@@ -12,14 +12,19 @@ from typing import Any
 
 import anywidget
 import traitlets
+from onnx import ModelProto
 
 from inspector._graph.errors import InspectorError
+from inspector._graph.sources import Source, point_at, reference_of
+from inspector._graph.storage import stored_tensors
+from inspector._graph.types import bytes_text
 from inspector._model.model import Model
 from inspector._widgets.panel import Panel, asset
 from inspector._widgets.session import Session
 
 _VIEWER = ("view", "browser", "base", "grapher", "dagre")
 _READERS = ("onnx", "onnx-proto", "protobuf", "text", "json", "zip", "tar", "flatbuffers", "message")
+_LARGEST_WEIGHT = 32 * 2**20
 # With this the frame can reach no host, whatever Netron's code tries.
 _POLICY = "default-src 'none'; script-src 'unsafe-inline' blob:; style-src 'unsafe-inline'; img-src data: blob:"
 
@@ -32,7 +37,7 @@ class _NetronView(anywidget.AnyWidget):
 
 
 class NetronPanel(Panel):
-    """The edited model in Netron, with inferred shapes and without its large weights."""
+    """The edited model in Netron, with the shapes that we inferred."""
 
     _saved_parts = ("graph",)
 
@@ -41,6 +46,7 @@ class NetronPanel(Panel):
         self._view = _NetronView()
         self._view.on_msg(lambda _widget, message, _buffers: self.guarded(self._receive)(message))
         self._model: Model | None = None
+        self._weights: dict[str, tuple[Source, int, int]] = {}
         self.set_body(self._view)
         self.follow(self._redraw, "model", "selected")
 
@@ -54,15 +60,42 @@ class NetronPanel(Panel):
             case {"action": "sources"}:
                 self._view.send(message, [_packed_sources()])
             case {"action": "model"}:
-                self._view.send(message, [weightless(self.session.model)])
+                self._view.send(message, [self._weightless()])
+            case {"action": "weight", "file": file} if file in self._weights:
+                data = b""  # Netron waits for an answer, also where there is only an error to show
+                try:
+                    data = _weight(*self._weights[file])
+                finally:
+                    self._view.send(message, [data])
             case {"action": "select", "node": node} if node in self.session.model._document.nodes:
                 self.session.selected = node
             case {"action": "failed", "text": text}:
                 raise _failure(text)
 
+    def _weightless(self) -> bytes:
+        """To Netron each large weight is a file, which it asks for when the user looks at it."""
+        proto, sources = _annotated(self.session.model), self.session.model._document.sources
+        self._weights = {}
+        for stored in stored_tensors(proto):
+            if reference := reference_of(stored.tensor):
+                key, offset, length = reference
+                file = f"weight {self._view.revision}.{len(self._weights)}"
+                self._weights[file] = (sources[key], offset, length)
+                point_at(stored.tensor, file, 0, length)
+        return proto.SerializeToString()
 
-def weightless(model: Model) -> bytes:
-    """The file that Netron is shown. Each node has its unique name, and each tensor the shape that we inferred."""
+
+def _weight(source: Source, offset: int, length: int) -> bytes:
+    if length > _LARGEST_WEIGHT:
+        raise InspectorError(
+            f"This weight has {bytes_text(length)}, and Netron is sent at most {bytes_text(_LARGEST_WEIGHT)}. "
+            "The workbench's tensor viewer shows one of any size."
+        )
+    return source.read(offset, length)
+
+
+def _annotated(model: Model) -> ModelProto:
+    """Each node has its unique name, and each tensor the shape that we inferred."""
     graph, proto = model._document.graph, model._document.skeleton(addressed=True)
     outputs = set(graph.output_names)
     types = {name: model._type(name) for name in graph.producers if name not in outputs}
@@ -70,7 +103,7 @@ def weightless(model: Model) -> bytes:
     del proto.graph.value_info[:]
     proto.graph.value_info.extend(value for value in graph.value_info if value.name not in known)
     proto.graph.value_info.extend(kind.value_info(name) for name, kind in known.items())
-    return proto.SerializeToString()
+    return proto
 
 
 def _failure(cause: object) -> InspectorError:

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import inspector as oi
-from inspector._views.overlay import NOT_FINITE, RAMP, Scale, as_overlay, findings_overlay, ramp_colour
+from inspector._views.overlay import DARK_RAMP, NOT_FINITE, RAMP, Scale, as_overlay, findings_overlay, ramp_colour
 from tests.views.graphs import control_flow, texts, transformer
 
 LAYER = "/encoder/layers.{}/attention/{}".format
@@ -56,9 +56,10 @@ def test_rounding_noise_stays_pale_and_a_value_that_is_not_finite_stands_apart()
     assert [label for _, label in scale.legend()] == ["1e-6", "1e-4", "1e-2", "1e0", "NaN/Inf"]
 
 
-def test_the_ramp_darkens_throughout_so_that_it_reads_without_hue():
-    lightness = [np.dot([0.3, 0.59, 0.11], list(bytes.fromhex(ramp_colour(step / 20)[1:]))) for step in range(21)]
-    assert np.all(np.diff(lightness) < 0)
+@pytest.mark.parametrize(("ramp", "sign"), [(RAMP, -1), (DARK_RAMP, 1)])
+def test_a_ramp_moves_steadily_away_from_the_page_so_that_it_reads_without_hue(ramp, sign):
+    lightness = [np.dot([0.3, 0.59, 0.11], list(bytes.fromhex(ramp_colour(step / 20, ramp)[1:]))) for step in range(21)]
+    assert np.all(np.sign(np.diff(lightness)) == sign)
 
 
 @pytest.mark.parametrize("values", [[0, 0], [-3, -3], [-1e308, 1e308], [1e-300, 5], [-math.inf, 1], [np.nan, None]])

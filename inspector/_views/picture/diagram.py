@@ -156,8 +156,11 @@ def _legend_facts(scale: Scale) -> dict[str, Any]:
     rule = (
         "worst" if overlay.categories or overlay.unit == "error" else {"sum": "sum", "max": "largest"}[overlay.combine]
     )
-    swatches = [(colour, printable(shortened(label, 24))) for colour, label in scale.legend()]
-    note = f"a closed group shows the {rule}" if swatches else "no node has a value"
+    swatches = [
+        (scale.colour(value), scale.colour(value, dark=True), printable(shortened(label, 28)))
+        for value, label in scale.legend()
+    ]
+    note = f"groups: {rule}" if swatches else "no node has a value"
     return {"title": printable(shortened(overlay.title, 40)), "swatches": swatches, "note": note}
 
 
@@ -165,7 +168,7 @@ def _legend(scale: Scale) -> tuple[str, int]:
     facts = _legend_facts(scale)
     parts = [text("og-ink", 12, 20, facts["title"], palette.INK, ' font-size="11" font-weight="bold"')]
     x = 24 + round(text_width(facts["title"], 11, True))
-    for colour, label in facts["swatches"]:
+    for colour, _, label in facts["swatches"]:
         parts.append(rect("og-swatch", x, 10, 12, 12, colour, f' rx="2" stroke="{palette.BORDER}"'))
         parts.append(text("og-ink", x + 16, 20, label, palette.INK))
         x += 28 + round(text_width(label, 10))

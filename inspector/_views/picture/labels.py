@@ -31,7 +31,7 @@ class Room:
             right = x + part.shape.width
             _file(self._solid, (x, y, right, y + part.shape.height))
             if badges:
-                _file(self._solid, (right - 44, y - 11, right + 6, y))
+                _file(self._solid, (max(right - 44, (x + right) / 2 + 10), y - 11, right + 14, y))
         for points in self._points.values():
             for (x, y), (to_x, to_y) in pairwise(points):
                 _file(self._lines, (min(x, to_x), min(y, to_y), max(x, to_x), max(y, to_y)))

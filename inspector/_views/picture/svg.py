@@ -85,6 +85,9 @@ class Painter:
             state = "" if not item.opens else " og-closed" if part.face else " og-open"
             name = f' data-node="{escaped(item.node.name)}"' if item.node and self._tooltips else ""
             known = f' data-id="{item.id}"' if self._tooltips else ""
+            if self._scale and item in self._values and self._tooltips:
+                dark = self._scale.colour(self._values[item], dark=True)
+                state, known = f"{state} og-measured", f'{known} style="--og-dark:{dark};--og-dark-ink:{ink_on(dark)}"'
             yield f'<g class="og-item og-{item.kind}{state}"{known}{name} transform="translate({x:.0f} {y:.0f})">'
             if part.face:
                 yield self._title(description(self._model, item)) if self._tooltips else ""
@@ -113,6 +116,7 @@ class Painter:
             "open": part.face is None if item.opens else None,
             "rect": [*map(round, corner), *part.shape[:2]],
             "colour": self._colour(item) if part.face else None,
+            "dark": self._scale.colour(self._values[item], dark=True) if self._scale and item in self._values else None,
             "item": item,  # the scene replaces this by the numbers of its tensors
         }
 
@@ -178,8 +182,9 @@ class Painter:
         label = shortened(self._scale.overlay.text(value), 16)
         width = round(text_width(label, ROW_SIZE)) + 10
         more = f' rx="7" stroke="{self._scale.colour(value)}"'
-        yield rect("og-badge", right - width + 6, -11, width, 14, palette.PAPER, more)
-        yield text("og-ink og-value", right + 6 - width / 2, 0, label, palette.INK, ' text-anchor="middle"')
+        left = max(right - width + 6, right // 2 + 10)  # clear of an arrow into the middle
+        yield rect("og-badge", left, -11, width, 14, palette.PAPER, more)
+        yield text("og-ink og-value", left + width / 2, 0, label, palette.INK, ' text-anchor="middle"')
 
     def _edge(self, route: Route) -> str:
         first, *rest = route.points

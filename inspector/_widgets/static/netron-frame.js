@@ -4,6 +4,7 @@
 const tell = (message) => parent.postMessage(message, "*");
 const scriptURL = (source) => URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
 const darkRules = [...document.styleSheets].flatMap((sheet) => [...sheet.cssRules]).filter((rule) => /scheme: dark/.test(rule.conditionText));
+const awaited = new Map(); // weights that Python was asked for
 let open = null;
 let view = null;
 let selected = null;
@@ -32,8 +33,11 @@ async function start({ modules, metadata }) {
       if (file !== "onnx-metadata.json") throw new Error(`Netron's file '${file}' is not loaded.`);
       return metadata;
     }
-    async fetch() {
-      throw new Error("Large weights stay in Python: see them in the tensor viewer.");
+    async fetch(file) {
+      tell({ kind: "weight", file });
+      const bytes = await new Promise((resolve) => awaited.set(file, resolve));
+      if (!bytes.length) throw new Error("This weight could not be sent.");
+      return new BinaryStream(bytes);
     }
     worker() {
       return new Worker(scriptURL(layout));
@@ -98,6 +102,7 @@ const actions = {
 let queue = Promise.resolve();
 addEventListener("message", ({ source, data }) => {
   if (source !== parent) return;
+  if (data.kind === "weight") return awaited.get(data.file)?.(data.bytes);
   queue = queue.then(() => actions[data.kind](data)).catch((error) => tell({ kind: "failed", text: String(error.message ?? error) }));
 });
 addEventListener("DOMContentLoaded", () => tell({ kind: "loaded" }));

@@ -26,6 +26,7 @@ function render({ model, el }) {
   const fromPython = (message, [buffer]) => {
     if (message.view !== view) return;
     const bytes = new Uint8Array(buffer.buffer, buffer.byteOffset, buffer.byteLength).slice();
+    if (message.action === "weight") return post({ kind: "weight", file: message.file, bytes });
     if (message.action === "model") return post({ kind: "open", bytes, node: model.get("selected"), revision });
     const text = new Response(new Blob([bytes]).stream().pipeThrough(new DecompressionStream("deflate")));
     text.json().then((unpacked) => {
@@ -42,6 +43,7 @@ function render({ model, el }) {
       update();
     } else if (data.kind === "opened") frame.dataset.ready = data.revision;
     else if (data.kind === "select") model.send({ action: "select", node: String(data.node) });
+    else if (data.kind === "weight") model.send({ action: "weight", file: String(data.file), view });
     else if (data.kind === "failed") model.send({ action: "failed", text: String(data.text) });
   };
 

@@ -149,7 +149,8 @@ class Minimap {
       context.fillStyle = colour;
       context.fillRect(x, y, Math.max(across, least), Math.max(down, least));
     };
-    for (const box of Object.values(scene.boxes)) fill(box.rect, box.open ? "#8892a018" : (box.colour ?? "#8892a088"), 1);
+    const isDark = document.body.dataset.jpThemeLight === "false";
+    for (const box of Object.values(scene.boxes)) fill(box.rect, box.open ? "#8892a018" : (isDark && box.dark) || box.colour || "#8892a088", 1);
     if (selected && !selected.open) fill(selected.rect, "#2196f3", 7);
   }
 

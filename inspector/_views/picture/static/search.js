@@ -5,7 +5,7 @@ const MOST_MATCHES = 50;
 class Search {
   constructor(askForIndex, choose, leave) {
     Object.assign(this, { askForIndex, choose });
-    this.input = element("input", { type: "search", placeholder: "Find a node, operator or attribute", spellcheck: false });
+    this.input = element("input", { type: "search", placeholder: "Name, operator or attribute", spellcheck: false });
     this.input.setAttribute("aria-label", this.input.placeholder);
     this.list = element("div", { className: "og-matches", hidden: true, role: "listbox" });
     this.root = element("div", { className: "og-search" }, this.input, this.list);

@@ -209,9 +209,9 @@ class Viewer {
   showLegend(legend) {
     this.legend.hidden = !legend;
     if (!legend) return;
-    const swatches = legend.swatches.map(([colour, label]) => {
+    const swatches = legend.swatches.map(([light, dark, label]) => {
       const patch = element("i");
-      patch.style.background = colour;
+      patch.style.cssText = `--og-light:${light};--og-dark:${dark}`;
       return element("span", { className: "og-swatch" }, patch, label);
     });
     this.legend.replaceChildren(element("b", {}, legend.title), ...swatches, element("span", { className: "og-note" }, legend.note));

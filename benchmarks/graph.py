@@ -1,0 +1,127 @@
+"""Time to the first picture, beside Netron in the same browser; large models; and the cost of a click.
+
+python -m benchmarks.graph ZOO_FOLDER
+
+Ours is timed from running the cell `oi.explore(path)`, with the package imported, until the graph is painted. Netron
+is timed from asking its running server for the page. CPU time is that of all processes: browser, servers and kernel.
+"""
+
+import contextlib
+import io
+import statistics
+import sys
+import time
+from pathlib import Path
+
+import netron
+import onnx
+import psutil
+
+from tests.browser.lab import Lab
+from tests.views.graphs import NODES_PER_LAYER, transformer
+
+RUNS = 3
+PAINTED = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+RESET = """
+import gc, ipywidgets
+from inspector._views.picture.dot import lay_out
+ipywidgets.Widget.close_all(); w = None; gc.collect(); lay_out.cache_clear()
+"""
+
+
+def cpu_by_process():
+    own, spent = psutil.Process(), {}
+    for process in (own, *own.children(recursive=True)):
+        with contextlib.suppress(psutil.NoSuchProcess):
+            spent[process.pid] = sum(process.cpu_times()[:2])
+    return spent
+
+
+def timed(page, action):
+    """Wall and CPU seconds until what the action led to is on the screen."""
+    page.wait_for_timeout(1000)
+    before, start = cpu_by_process(), time.perf_counter()
+    action()
+    page.evaluate(PAINTED)
+    wall = time.perf_counter() - start
+    return wall, sum(spent - before.get(pid, 0) for pid, spent in cpu_by_process().items())
+
+
+def medians(measure):
+    return [statistics.median(values) for values in zip(*(measure() for _ in range(RUNS)))]
+
+
+def ours(lab, path):
+    lab.show("pass")
+    lab.run(RESET)
+    return timed(
+        lab.page, lambda: lab.show(f"w = oi.explore({str(path)!r}); w").locator(".og-viewer[data-ready]").wait_for()
+    )
+
+
+def theirs(lab, path):
+    with contextlib.redirect_stdout(io.StringIO()):
+        host, port = netron.start(str(path), address=("127.0.0.1", 0), browse=False)
+    page = lab.context.new_page()  # the context blocks Netron's calls to other hosts
+    lab.context.add_cookies(
+        [{"name": "consent", "value": "1", "url": f"http://{host}:{port}"}]
+    )  # or it waits for a click
+
+    def show():
+        page.goto(f"http://{host}:{port}", wait_until="commit")
+        page.locator("body.default .graph-node").first.wait_for(state="attached", timeout=600_000)
+
+    try:
+        return timed(page, show)
+    finally:
+        page.close()
+        netron.stop()
+
+
+def interactions(lab):
+    """On the graph that is showing."""
+    viewer = lab.page.locator(".og-viewer[data-ready]")
+    name = lab.evaluate("list(w.editor.model.nodes(op='Softmax').index)[-2]")
+
+    def select():
+        lab.run(f"w.selected = {name!r}")
+        viewer.locator(f'.og-selected[data-node="{name}"]').wait_for()
+
+    def open_group():
+        scene = int(viewer.get_attribute("data-ready"))
+        viewer.locator(".og-closed").last.dispatch_event("click")
+        lab.page.locator(f'.og-viewer[data-ready="{scene + 1}"]').wait_for()
+
+    def search():
+        viewer.locator("input[type=search]").fill("op:Softmax")
+        viewer.locator(".og-match").first.wait_for()
+
+    return {action.__name__: timed(lab.page, action)[1] for action in (select, open_group, search)}
+
+
+def main(folder):
+    detr = Path(folder) / "detr.legacy.onnx"
+    with Lab() as lab:
+        paths = {"DETR, 2,182 nodes": detr}
+        for nodes in (10_000, 50_000):
+            paths[f"transformer, {nodes:,} nodes"] = path = lab.folder / f"{nodes}.onnx"
+            onnx.save(transformer(round(nodes / NODES_PER_LAYER)), path)
+        start = "import inspector as oi; from tests.views.graphs import transformer; oi.explore(transformer(1))"
+        wall, cpu = timed(lab.page, lambda: lab.show(start).locator(".og-viewer[data-ready]").wait_for())
+        print(f"The first workbench in a new kernel, with its imports: {wall:.2f} s, {cpu:.2f} s of CPU\n")
+        print(
+            "| viewer | model | first picture, s | CPU s | select, CPU s | open a group | first search |\n"
+            + "|---" * 7
+            + "|"
+        )
+        for label, path in paths.items():
+            wall, cpu = medians(lambda path=path: ours(lab, path))
+            costs = " | ".join(f"{cost:.2f}" for cost in interactions(lab).values())
+            print(f"| onnx-inspector | {label} | {wall:.2f} | {cpu:.2f} | {costs} |", flush=True)
+        lab.show("pass")
+        wall, cpu = medians(lambda: theirs(lab, detr))
+        print(f"| Netron {netron.__version__} | DETR, 2,182 nodes | {wall:.2f} | {cpu:.2f} | | | |")
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
