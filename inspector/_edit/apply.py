@@ -27,7 +27,7 @@ def apply_edits(model: Model, edits: Iterable[Edit]) -> Model:
 def edited_document(model: Model, edits: Iterable[Edit]) -> Document:
     """The edits made but not checked, for cheap trials. What lies behind them has no declared type."""
     for edit in edits:
-        patch = _patched(model, frozen_edit(edit))
+        patch = _patched(Patch(model, is_trial=True), frozen_edit(edit))
         document = patch.document
         if edit.method not in KEEP_DECLARATIONS:
             document = withdrawn(document, reached_from(document.graph, patch.touched))
@@ -95,16 +95,16 @@ def _step(model: Model, edit: Edit, past: Past | None) -> tuple[Model, Edit] | N
 
 
 def _edited(model: Model, edit: Edit) -> Model:
-    patch = _patched(model, edit)
+    patch = _patched(Patch(model), edit)
     if patch.touched and edit.method not in KEEP_DECLARATIONS:
         return settled(model, patch.model, patch.touched)
     return patch.model
 
 
-def _patched(model: Model, edit: Edit) -> Patch:
+def _patched(patch: Patch, edit: Edit) -> Patch:
     if not isinstance(edit.method, str) or edit.method not in OPERATIONS:
         raise unknown("edit", edit.method, OPERATIONS)
-    operation, patch = OPERATIONS[edit.method], Patch(model)
+    operation = OPERATIONS[edit.method]
     try:
         _signature(operation).bind(patch, *edit.args, **edit.options)
     except TypeError as error:

@@ -43,24 +43,45 @@ def withdrawn(document: Document, tensors: Collection[str]) -> Document:
 
 def settled(before: Model, after: Model, touched: Collection[str]) -> Model:
     """`after`, with the declarations that the edit has made wrong corrected or dropped. The others stay as they are."""
-    document, graph = after._document, after._document.graph
-    reached = reached_from(graph, touched) - graph.weight_names.difference(graph.output_names)
-    draft = before._derive(withdrawn(document, reached))
-    old, new = before._type, draft._type
-    moved = {name for name in reached if old(name) != new(name) and _contradict(old(name), new(name))}
-    doubtful = reached_from(graph, moved).union(touched) if moved else touched
-    repeated = _defined_twice(graph)
+    graph, old, new = after._document.graph, before._type, after._type
+    moved = {name for name in after._shapes.types if old(name) != new(name) and _contradict(old(name), new(name))}
+    # Inference may know no more of these than it did, while their true shapes have changed.
+    unsure = (reached_from(graph, moved) if moved else set()) | _defined_twice(graph).intersection(touched)
 
     def corrected(value: ValueInfoProto, role: str) -> ValueInfoProto | None:
-        name, declared = value.name, TensorType.of(value.type)
-        if name in repeated:  # sibling bodies share the name, so the inferred type may be the other one's
-            return value if not moved else _without_shape(value) if role != "value_info" else None
-        is_right = name not in doubtful or new(name) in (old(name), declared)
-        if is_right and (value.HasField("type") or role != "output"):
+        inferred = new(value.name)
+        is_as_before = inferred == old(value.name) and value.HasField("type")
+        is_vague = inferred.shape is None or None in inferred.shape
+        if inferred == TensorType.of(value.type) or (is_as_before and not (is_vague and value.name in unsure)):
             return value
-        return None if role == "value_info" else declared_as(value, new(name))
+        if role == "value_info":  # only the file tells the element type of a custom operator's result
+            return _without_shape(value) if is_as_before else None
+        return declared_as(value, inferred)
 
-    return draft._derive(replace(document, graph=_redeclared(graph, reached, corrected)))
+    redeclared = _redeclared(graph, unsure.union(touched), corrected)
+    return after if redeclared is graph else after._derive(replace(after._document, graph=redeclared))
+
+
+def refreshed(model: Model) -> Document:
+    """The document with each declaration that inference contradicts corrected, or dropped if it is only a hint."""
+
+    def corrected(value: ValueInfoProto, role: str) -> ValueInfoProto | None:
+        declared, inferred = TensorType.of(value.type), model._type(value.name)
+        if declared.shape is not None and inferred.shape is not None and len(declared.shape) == len(inferred.shape):
+            sizes = zip(declared.shape, inferred.shape)  # a declared name is only a label
+            declared = replace(declared, shape=tuple(dim if isinstance(dim, int) else other for dim, other in sizes))
+        if not _contradict(declared, inferred):
+            return value
+        return None if role == "value_info" else declared_as(value, inferred)
+
+    return replace(model._document, graph=_redeclared(model._document.graph, model._shapes.types, corrected))
+
+
+def with_inferred_outputs(model: Model) -> Document:
+    """The document with its outputs declared as inference has them."""
+    graph = model._document.graph
+    outputs = tuple(declared_as(value, model._type(value.name)) for value in graph.outputs)
+    return replace(model._document, graph=replace(graph, outputs=outputs))
 
 
 def declared_as(value: ValueInfoProto, inferred: TensorType) -> ValueInfoProto:

@@ -75,11 +75,11 @@ class Editor:
 
     def undo(self) -> bool:
         """Take back the last step. False if there is none."""
-        return self._move_to(self._position - 1)
+        return self._move(-1)
 
     def redo(self) -> bool:
         """Repeat the step that was undone last. False if there is none."""
-        return self._move_to(self._position + 1)
+        return self._move(1)
 
     def apply(self, edits: Edit | Iterable[Edit]) -> None:
         """Make the edits as one undo step, checked once at the end: a recipe, a finding's fix or a repair's edits."""
@@ -92,6 +92,7 @@ class Editor:
                 past.note(earlier.document, later.edits)
             if records:
                 self._push(*applied(self._model, records, past))
+        self._notify()
 
     def to_script(self) -> str:
         """A Python script that makes the same edits, and leaves them in the variable `editor`."""
@@ -117,21 +118,27 @@ class Editor:
         edit = frozen_edit(Edit(method, args, options or {}))
         with self._lock:
             self._push(*applied(self._model, [edit], None))
+        self._notify()
 
     def _push(self, model: Model, edits: tuple[Edit, ...]) -> None:
         self._states[self._position + 1 :] = [_State(edits, bare(model._document), weakref.ref(model))]
-        self._move_to(self._position + 1)
+        self._position, self._model = self._position + 1, model
 
-    def _move_to(self, position: int) -> bool:
+    def _move(self, steps: int) -> bool:
         with self._lock:
+            position = self._position + steps
             if not 0 <= position < len(self._states):
                 return False
             state = self._states[position]
             self._model = state.model() or self._model._derive(bare(state.document))
             self._position, state.model = position, weakref.ref(self._model)
+        self._notify()
+        return True
+
+    def _notify(self) -> None:
+        """Never under the lock: observers take locks of their own."""
         for callback in list(self._observers):
             callback()
-        return True
 
     # Values
 

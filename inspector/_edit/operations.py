@@ -2,7 +2,19 @@
 
 from collections.abc import Callable
 
-from inspector._edit import attributes, interface, nodes
+from inspector._edit import (
+    attributes,
+    compose,
+    convolution,
+    folding,
+    interface,
+    nodes,
+    opset,
+    precision,
+    simplify,
+    sizes,
+    transposes,
+)
 
 _OPERATIONS: list[Callable[..., None]] = [
     attributes.set_attributes,
@@ -20,9 +32,26 @@ _OPERATIONS: list[Callable[..., None]] = [
     interface.drop_output,
     interface.reorder_inputs,
     interface.reorder_outputs,
+    compose.chain,
 ]
 # These leave every surviving tensor's type as it was, or see to the declarations themselves.
-_KEEPING: list[Callable[..., None]] = []
+_KEEPING: list[Callable[..., None]] = [
+    transposes.cancel_transposes,
+    transposes.set_layout,
+    simplify.drop_softmax,
+    simplify.merge_duplicate_weights,
+    simplify.remove_unused,
+    simplify.refresh_shapes,
+    folding.fold_constants,
+    opset.set_opset,
+    opset.upsample_to_resize,
+    convolution.split_conv,
+    sizes.set_input_shapes,
+    sizes.make_batch_dynamic,
+    precision.to_float16,
+    precision.run_in_float32,
+    compose.extract,
+]
 
 OPERATIONS = {operation.__name__: operation for operation in (*_OPERATIONS, *_KEEPING)}
 KEEP_DECLARATIONS = frozenset(operation.__name__ for operation in _KEEPING)

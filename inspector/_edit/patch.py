@@ -53,14 +53,17 @@ class _Index:
 class Patch:
     """Look-ups see the document as of the last `commit`."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, *, is_trial: bool = False) -> None:
         self.model = model
+        self.is_trial = is_trial  # the result will not be checked
+        self.target_opset: int | None = None  # set while nodes are built for an opset that the model is yet to get
         self.touched: set[str] = set()  # tensors whose type or value may have changed, outside functions
         self._begin(model._document)
 
     def _begin(self, document: Document) -> None:
         self.document = self._stored = document  # the second also knows the arrays that are queued
         self._index = _Index(document)
+        self._new_constants: dict[str, TensorType] = {}
         self._replacements: dict[str, Sequence[Node]] = {}
         self._pending: dict[Graph, _Pending] = defaultdict(_Pending)
 
@@ -73,6 +76,8 @@ class Patch:
         return self._index.functions.get(graph)
 
     def opset(self, graph: Graph, domain: str = "") -> int | None:
+        if self.target_opset and not domain:
+            return self.target_opset
         function = self.function_of(graph)
         own = {o.domain: o.version for o in function.header.opset_import} if function else {}
         return own.get(domain, self.document.opsets.get(domain))
@@ -112,6 +117,8 @@ class Patch:
 
     def type(self, graph: Graph, tensor: str) -> TensorType:
         """A function's tensors have no one type, but for its constants."""
+        if tensor in self._new_constants:
+            return self._new_constants[tensor]
         owner = self.owner(graph, tensor)
         if owner and tensor in owner.initializers:
             weight = owner.initializers[tensor]
@@ -153,6 +160,7 @@ class Patch:
 
     def add_constant(self, graph: Graph, stem: str, array: np.ndarray) -> str:
         name = self.fresh_tensor(stem)
+        self._new_constants[name] = TensorType.of_array(array)
         if self.function_of(graph):  # functions have no initializers
             self.insert(graph, None, self.make("Constant", [], [name], None, {"value": self.stored("", array)}))
         else:

@@ -1,0 +1,98 @@
+"""Small rewrites that take something away and keep the result."""
+
+from dataclasses import replace
+from typing import Any
+
+from inspector._edit.attributes import chosen_nodes, names_in
+from inspector._edit.cleanup import called_functions, sweep, with_roots
+from inspector._edit.declarations import refreshed
+from inspector._edit.digests import digest
+from inspector._edit.errors import NothingToDo
+from inspector._edit.patch import Patch
+from inspector._edit.transposes import permutation
+from inspector._graph.errors import listing, unknown
+from inspector._graph.graph import Graph, Node
+from inspector._graph.progress import report
+
+
+def drop_softmax(patch: Patch, names: Any = None, /) -> None:
+    for node in list(patch.document.nodes.values()) if names is None else chosen_nodes(patch, names):
+        if _only_ranks(patch, patch.graph_of(node), node):
+            patch.bypass(node, node.inputs[0])
+        elif names is not None:
+            raise NothingToDo(
+                f"{node} is not a Softmax whose result only goes to an ArgMax over the same axis, so dropping it "
+                "would change the outputs. remove() takes it out all the same."
+            )
+
+
+def _only_ranks(patch: Patch, graph: Graph, node: Node) -> bool:
+    """Whether the node is a Softmax of which only the place of the maximum is used."""
+    if node.op not in ("Softmax", "LogSoftmax") or node.domain or len(node.inputs) != 1 or len(node.outputs) != 1:
+        return False
+    is_per_axis = (patch.opset(graph) or 0) >= 13
+    axis, shape = node.attributes.get("axis", -1 if is_per_axis else 1), patch.type(graph, node.inputs[0]).shape
+    if not isinstance(axis, int):
+        return False
+    rank = len(shape) if shape else None
+    axes = {axis} if not rank else {axis % rank} if is_per_axis else set(range(axis % rank, rank))
+    pending, seen = [(node.outputs[0], axes)], {node}
+    while pending:
+        tensor, axes = pending.pop()
+        if tensor in graph.output_names or tensor not in graph.consumers:
+            return False
+        for reader in graph.consumers[tensor]:
+            over = reader.attributes.get("axis", 0)
+            if rank and reader not in seen and (perm := permutation(patch, graph, reader)):
+                seen.add(reader)
+                pending.append((reader.outputs[0], {at for at, source in enumerate(perm) if source in axes}))
+            elif (
+                (reader.op, reader.domain) != ("ArgMax", "")
+                or not isinstance(over, int)
+                or (over % rank if rank else over) not in axes
+            ):
+                return False
+    return True
+
+
+def merge_duplicate_weights(patch: Patch, names: Any = None, /) -> None:
+    chosen = None if names is None else names_in(names, "weight")
+    graphs = list(patch.document.graphs())
+    weights = [name for graph in graphs for name in graph.initializers]
+    for name in set(chosen or ()).difference(weights):
+        raise unknown("weight", name, weights)
+    merged = False
+    for graph in graphs:
+        alike: dict[object, list[str]] = {}
+        for name in graph.initializers if chosen is None else filter(graph.initializers.__contains__, chosen):
+            if name in graph.consumers and name not in graph.output_names:
+                alike.setdefault(patch.type(graph, name), []).append(name)
+        for group in (group for group in alike.values() if len(group) > 1):
+            firsts: dict[bytes, str] = {}
+            for name in group:
+                report("Comparing weights")
+                first = firsts.setdefault(digest(patch.document.array(graph.initializers[name])), name)
+                if first != name:
+                    patch.redirect(graph, name, first)
+                    merged = True
+    if chosen is not None and not merged:
+        raise NothingToDo(f"No two of the weights {listing(chosen, 4)} are equal and in use.")
+
+
+def remove_unused(patch: Patch, names: Any = None, /) -> None:
+    document = patch.document
+    weights = {name for graph in document.graphs() for name in graph.weight_names}
+    chosen = {*document.nodes, *weights} if names is None else set(names_in(names, "node or weight"))
+    for name in chosen - weights - document.nodes.keys():
+        raise unknown("node or weight", name, (*document.nodes, *weights))
+    patch.adopt(with_roots(document, lambda root, _: sweep(root, lambda node: node.name in chosen, chosen)))
+    if names is None:
+        called = called_functions(patch.document)
+        functions = tuple(function for function in patch.document.functions if function in called)
+        patch.adopt(replace(patch.document, functions=functions), sweep=False)
+    elif left := chosen & {*patch.document.nodes, *(n for g in patch.document.graphs() for n in g.weight_names)}:
+        raise NothingToDo(f"{listing(sorted(left), 4)} is still in use. remove() takes out a node and reconnects.")
+
+
+def refresh_shapes(patch: Patch) -> None:
+    patch.adopt(refreshed(patch.model), sweep=False)

@@ -1,0 +1,15 @@
+"""The display of `oi.diff`."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from inspector._views.html import Html, badge, card, frame_table, paragraph
+
+if TYPE_CHECKING:
+    from inspector._edit.diff import Diff
+
+
+def diff_html(result: Diff) -> Html:
+    label = badge("different", "warning") if result else badge("same", "good")
+    return card(paragraph(label, " ", result.summary), frame_table(result.to_frame(), 20) if result else "")
