@@ -3,6 +3,7 @@
 python -m benchmarks.growth
 """
 
+import gc
 import tempfile
 from pathlib import Path
 
@@ -33,16 +34,25 @@ def residual_network(count, named):
     return helper.make_model(graph, ir_version=10, opset_imports=[helper.make_opsetid("", 18)])
 
 
+def opened(path):
+    repr(model := oi.load(path))  # which infers the shapes
+    return model
+
+
+def timed(step, argument):
+    gc.collect()  # or a step pays for a collection that the one before made due
+    start = cpu_seconds()
+    result = step(argument)
+    return cpu_seconds() - start, result
+
+
 def measure(warm_up, path):
     """CPU seconds of each step. A small model goes first, so that imports and the worker's start do not count."""
     for file in (warm_up, path):
-        clock = [cpu_seconds()]
-        repr(model := oi.load(file))
-        clock.append(cpu_seconds())
-        for step in (oi.lint, lambda model: oi.draw(model).svg, lambda model: oi.trace(model).to_frame()):
-            step(model)
-            clock.append(cpu_seconds())
-    return np.diff(clock)
+        seconds, model = timed(opened, file)
+        steps = (oi.lint, lambda model: oi.draw(model).svg, lambda model: oi.trace(model).to_frame())
+        times = [seconds, *(timed(step, model)[0] for step in steps)]
+    return times
 
 
 def main():
@@ -52,7 +62,8 @@ def main():
             paths = {count: Path(folder) / f"{count}.onnx" for count in (20, *SIZES)}
             for count, path in paths.items():
                 onnx.save(residual_network(count, named), path)
-            small, large = (in_fresh_process(measure, paths[20], paths[count]) for count in SIZES)
+            runs = [[in_fresh_process(measure, paths[20], paths[count]) for count in SIZES] for _ in range(3)]
+            small, large = np.median(runs, axis=0)
             for step, a, b in zip(("open, with shapes", "lint", "draw", "trace"), small, large):
                 print(f"| {'by module' if named else 'none'} | {step} | {a:.2f} | {b:.2f} | {b / a:.1f} |", flush=True)
 

@@ -85,6 +85,8 @@ def read_weightless(file: IO[bytes], size: int) -> ModelProto:
     except DecodeError as error:
         if "depth" in str(error).lower():
             check_nesting(MAX_NESTING + 1)
+        if "memory" in str(error).lower():
+            raise MemoryError from error
         raise Malformed from error
 
 

@@ -1,6 +1,5 @@
 """Every place where a model holds a tensor, and whether the tensor's data is all there."""
 
-import math
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
@@ -11,7 +10,7 @@ from inspector._graph.errors import InspectorError, listing
 from inspector._graph.findings import Finding
 from inspector._graph.limits import check_nesting, check_tensor
 from inspector._graph.sources import MissingSource, reference_of
-from inspector._graph.types import TensorType, element_bits
+from inspector._graph.types import TensorType, element_bits, product
 
 
 class Stored(NamedTuple):
@@ -66,8 +65,8 @@ def _in_sparse(sparse: SparseTensorProto, name: str) -> Iterator[Stored]:
 
 def raw_size(tensor: TensorProto) -> int | None:
     """The bytes that the tensor's type and shape call for."""
-    bits = element_bits(tensor.data_type)
-    return None if bits is None or min(tensor.dims, default=0) < 0 else (math.prod(tensor.dims) * bits + 7) // 8
+    size = TensorType(tensor.data_type, tuple(tensor.dims)).nbytes
+    return size if isinstance(size, int) and min(tensor.dims, default=0) >= 0 else None
 
 
 def storage_findings(document: Document) -> tuple[Finding, ...]:
@@ -90,7 +89,7 @@ def storage_findings(document: Document) -> tuple[Finding, ...]:
 def weight_totals(document: Document) -> tuple[int, int]:
     """The numbers in all weights and constants, and their bytes. A sparse one counts the values that it stores."""
     tensors = [tensor for _, tensor, _ in _weights(document)]
-    count = sum(max(math.prod(tensor.dims), 0) for tensor in tensors)
+    count = sum(max(int(product(tensor.dims) or 0), 0) for tensor in tensors)
     return count, sum(raw_size(tensor) or 0 for tensor in tensors)
 
 
@@ -108,8 +107,9 @@ def _weights(document: Document) -> Iterator[tuple[str, TensorProto, str | None]
 
 def _problem(name: str, tensor: TensorProto) -> str | None:
     kind, advice = TensorType(tensor.data_type, tuple(tensor.dims)), "Export the model again, or replace the weight."
-    if kind.dtype is None or min(tensor.dims, default=0) < 0:
-        return f"Weight {name!r} has element type {tensor.data_type} and sizes {kind.shape}: no tensor does. {advice}"
+    if kind.dtype is None or kind.size is None or min(tensor.dims, default=0) < 0:
+        sizes = listing(tensor.dims)
+        return f"Weight {name!r} has element type {tensor.data_type} and sizes {sizes}: no tensor does. {advice}"
     try:
         check_tensor(name, kind)
     except InspectorError as error:
@@ -120,7 +120,7 @@ def _problem(name: str, tensor: TensorProto) -> str | None:
         held, needed, unit = len(tensor.raw_data), raw_size(tensor), "bytes"
     else:
         held, unit = len(getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))), "numbers"
-        count = math.prod(tensor.dims) * (2 if kind.dtype.startswith("complex") else 1)
+        count = int(kind.size) * (2 if kind.dtype.startswith("complex") else 1)
         needed = raw_size(tensor) if element_bits(tensor.data_type) in (2, 4) else count
     if needed is None or held == needed or tensor.HasField("segment"):
         return None

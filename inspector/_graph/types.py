@@ -96,6 +96,8 @@ def product(dims: Iterable[Dim]) -> Dim:
             symbols.append(dim)
         else:
             number *= dim
+            if abs(number) >> 256:  # only a damaged file gets here, and its product could fill pages
+                number, unknown = 1, True
     if number == 0 or not (symbols or unknown):
         return number
     if unknown:

@@ -33,7 +33,10 @@ def load(
     folder = None if data_folder is None else user_path(data_folder)
     if folder and not os.path.isdir(folder):
         raise InspectorError(f"data_folder= must be the folder that holds the weights files, and {folder} is none.")
-    model = _opened(source, folder)
+    try:
+        model = _opened(source, folder)
+    except MemoryError:
+        raise InspectorError("There is not enough memory to open the model. Free some, or export a part.") from None
     return model if shapes is None and dims is None else _bound(model, shapes, dims)
 
 

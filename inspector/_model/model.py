@@ -13,6 +13,7 @@ import onnx
 
 from inspector._graph.atomic import user_path
 from inspector._graph.document import Document
+from inspector._graph.errors import InspectorError
 from inspector._graph.findings import Finding
 from inspector._graph.plain import plain
 from inspector._graph.storage import storage_findings, weight_totals
@@ -29,6 +30,8 @@ class Model:
     """An ONNX model that never changes. `oi.load` opens one, and `oi.Editor` makes new ones from it."""
 
     def __init__(self, document: Document, path: Path | None = None, earlier: Shapes | None = None) -> None:
+        if not isinstance(document, Document):
+            raise InspectorError("A Model is not made by calling its class. Open one with oi.load(path).")
         self._document = document
         self._path = path
         self._earlier = earlier
@@ -120,7 +123,10 @@ class Model:
         lines = [f"Model {facts['name']!r}: {facts['nodes']:,} nodes, {weights}, opset {opsets}"]
         lines += [f"  input  {name}: {self._type(name)}" for name in self.inputs]
         lines += [f"  output {name}: {self._type(name)}" for name in self.outputs]
-        return "\n".join([*lines, *(f"  {finding}" for finding in self.findings[:5])])
+        lines += [f"  {finding}" for finding in self.findings[:5]]
+        if len(self.findings) > 5:
+            lines.append(f"  and {len(self.findings) - 5:,} more findings")
+        return "\n".join(lines)
 
     def _repr_html_(self) -> str:
         from inspector._views.summary import model_html

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from onnx import SparseTensorProto, TensorProto
 
 from inspector._graph.document import Document
+from inspector._graph.errors import InspectorError
 from inspector._graph.frames import frame
 from inspector._graph.graph import Node
 from inspector._graph.modules import module_path
@@ -20,6 +22,8 @@ if TYPE_CHECKING:
 
 
 def node_table(document: Document, op: str | Iterable[str] | None) -> pd.DataFrame:
+    if not (op is None or isinstance(op, Iterable)):
+        raise InspectorError(f"op= takes an operator's name, such as 'Conv', or a list of them, not {op!r}.")
     wanted = None if op is None else {op} if isinstance(op, str) else set(op)
     rows = [
         (node.name, node.op, module_path(node), node.inputs, node.outputs, shown_attributes(document, node))
@@ -41,7 +45,10 @@ def _shown(document: Document, value: Any) -> Any:
     if not isinstance(value, TensorProto):
         return value
     kind = TensorType(value.data_type, tuple(value.dims))
-    return document.array(value).tolist() if int(kind.size or 0) <= 16 and not reference_of(value) else str(kind)
+    if int(kind.size or 0) <= 16 and not reference_of(value):
+        with suppress(InspectorError):  # a damaged one is among the model's findings
+            return document.array(value).tolist()
+    return str(kind)
 
 
 def tensor_table(document: Document, shapes: Shapes) -> pd.DataFrame:

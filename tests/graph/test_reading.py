@@ -213,6 +213,15 @@ def test_a_weight_that_does_not_fit_its_shape_is_a_finding(index):
         model._document.constant(tensor.name)
 
 
+def test_a_constant_of_absurd_size_is_shown_as_damaged():
+    proto = parse("g () => (float[1] y) { [c] y = Constant<value = float[1] {1}>() }")
+    proto.graph.node[0].attribute[0].t.dims[:] = [2**62] * 1000
+    model = oi.load(proto)
+    assert ("damaged_weight", "c") in {(finding.rule, finding.node) for finding in model.findings}
+    assert isinstance(model.nodes().loc["c", "attributes"]["value"], str)
+    assert model.tensors().loc["y", "bytes"] is None
+
+
 @pytest.mark.parametrize("size", [32, 64])
 def test_a_file_that_is_exported_again_says_so(size, tmp_path):
     path = tmp_path / "m.onnx"

@@ -147,6 +147,19 @@ def test_a_save_that_fails_at_any_step_loses_nothing(call, error, path, monkeypa
     assert failures
 
 
+def test_a_disk_that_really_fills_up(path):
+    resource = pytest.importorskip("resource")
+    model, names = retrained(oi.load(path)), sorted(os.listdir(path.parent))
+    before = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (9000, before[1]))
+    try:
+        with pytest.raises(oi.InspectorError, match="unchanged"):
+            model.save(path)
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, before)
+    assert same_model(path, dense()) and sorted(os.listdir(path.parent)) == names
+
+
 def test_permissions_are_kept_and_links_are_not_followed(path):
     path.chmod(0o600)
     (link := path.with_name("link.onnx")).symlink_to(path)
