@@ -37,12 +37,13 @@ def cpu_by_process():
     return spent
 
 
-def timed(page, action):
+def timed(page, action, painted=True):
     """Wall and CPU seconds until what the action led to is on the screen."""
     page.wait_for_timeout(1000)
     before, start = cpu_by_process(), time.perf_counter()
     action()
-    page.evaluate(PAINTED)
+    if painted:
+        page.evaluate(PAINTED)
     wall = time.perf_counter() - start
     return wall, sum(spent - before.get(pid, 0) for pid, spent in cpu_by_process().items())
 
@@ -72,7 +73,7 @@ def theirs(lab, path):
         page.locator("body.default .graph-node").first.wait_for(state="attached", timeout=600_000)
 
     try:
-        return timed(page, show)
+        return timed(page, show, painted=False)  # its page forbids our script, so its last frames are not counted
     finally:
         page.close()
         netron.stop()

@@ -47,7 +47,7 @@ class GraphPanel(Panel):
         session, earlier = self.session, self._diagram
         is_new = earlier is None or earlier.model is not session.model
         diagram = self._new_diagram() if is_new or earlier is None else earlier
-        source = session.overlays.get(session.overlay)
+        source = None if session.overlay is None else session.overlays.get(session.overlay)
         is_recoloured = source is not self._overlay_source or is_new
         is_reselected = session.selected != self._selected
         opened = len(diagram.opened)
@@ -151,6 +151,9 @@ class GraphPanel(Panel):
             self._open_to(producer)
             self._paint()
         self._mark(reveal=reveal)
+        if producer is None:  # an input
+            box = next((key for key, facts in self._view.scene["boxes"].items() if facts["tensor"] == tensor), None)
+            self._view.selection = self._view.selection | {"id": box}
 
     def _open_all(self, diagram: Diagram, is_open: bool) -> None:
         diagram.opened = diagram.outline.opened_within(MOST_BOXES) if is_open else set()

@@ -92,6 +92,8 @@ class Diagram:
         content = painter.paint(root)
         self._shown = {item_id: facts.pop("item") for item_id, facts in painter.boxes.items()}
         numbers = painter.tensors
+        for tensor in (t for item in self._shown.values() if item.key not in self.opened for t in item.reads):
+            numbers.setdefault(tensor, len(numbers))  # one that is only ever a stub
         for item_id, item in self._shown.items():
             for side, tensors in (("reads", item.reads), ("makes", item.makes)):
                 is_open = painter.boxes[item_id]["open"]
@@ -107,7 +109,7 @@ class Diagram:
 
     def hosts(self) -> dict[str, str]:
         """For each node, the id of the box that showed or held it in the last scene."""
-        found = {}
+        found: dict[str, str] = {}
         for item_id, item in reversed(self._shown.items()):  # of several calls of a function, the first wins
             if item.key not in self.opened:
                 found |= dict.fromkeys(self.outline.inner_names(item), item_id)

@@ -93,7 +93,8 @@ class Outline:
     def trail(self, name: str) -> tuple[Item, ...]:
         """The groups around a node, outermost first, and then its box. Empty for one in an unused function."""
         if name not in self._trails:
-            node, trail, item = self.document.nodes.get(name), [], self.root
+            node, item = self.document.nodes.get(name), self.root
+            trail: list[Item] = []
             while node and item.opens and item.node is not node and node not in item.folded and len(trail) < _DEEPEST:
                 holders = (p for p in self.parts(item) if node in p.nodes() or name in self.inner_names(p))
                 if (holder := next(holders, None)) is None:
@@ -108,7 +109,7 @@ class Outline:
         Groups that differ only in their number, such as the layers of an encoder, open together, the largest first.
         """
         shown = list(self.parts(start or self.root))
-        count, opened = len(shown), set()
+        count, opened = len(shown), set[str]()
         closed = [(item, "", 0) for item in shown if item.opens]
         while closed:
             kinds: dict[str, list[tuple[Item, int]]] = {}

@@ -3,6 +3,7 @@
 import io
 import re
 import warnings
+from typing import Any
 from xml.etree import ElementTree
 
 import numpy as np
@@ -69,7 +70,7 @@ def _paint(renderer: RendererAgg, group: ElementTree.Element, x: float, y: float
 
 
 def _rectangle(attributes: dict[str, str]) -> Path:
-    style = BoxStyle.Round(pad=0, rounding_size=float(attributes.get("rx", 0)))
+    style: Any = BoxStyle.Round(pad=0, rounding_size=float(attributes.get("rx", 0)))  # its stub lacks a parameter
     return style(*(float(attributes[name]) for name in ("x", "y", "width", "height")), 1)
 
 

@@ -111,7 +111,7 @@ class Painter:
             "label": printable(shortened(item.label, 40)),
             "kind": item.kind,
             "node": item.node.name if item.node else None,
-            "tensor": item.label if item.kind in ("input", "output", "missing") else None,
+            "tensor": _own_tensor(item),
             "parent": parent,
             "open": part.face is None if item.opens else None,
             "rect": [*map(round, corner), *part.shape[:2]],
@@ -129,9 +129,9 @@ class Painter:
     def _box(self, item: Item, face: Face) -> Iterator[str]:
         width, height, bold = face.width, face.height, ' font-weight="bold"'
         if item.kind not in ("node", "group"):
-            colour = palette.MISSING if item.kind == "missing" else palette.BORDER
+            line = palette.MISSING if item.kind == "missing" else palette.BORDER
             dashes = ' stroke-dasharray="4 3"' * (item.kind == "missing")
-            yield rect("og-body og-end", 0, 0, width, height, palette.END, f' rx="13" stroke="{colour}"{dashes}')
+            yield rect("og-body og-end", 0, 0, width, height, palette.END, f' rx="13" stroke="{line}"{dashes}')
             yield text("og-ink", width / 2, 17, face.title, palette.INK, f' font-size="11" text-anchor="middle"{bold}')
             return
         colour, header = self._colour(item), HEADER if item.node else GROUP_HEADER
@@ -216,3 +216,10 @@ class Painter:
             label = shortened(label, 44) + f" +{len(tensors) - 1}" * (len(tensors) > 1)
             if label and (place := room.take(options, text_width(label, ROW_SIZE))):
                 yield text("og-label", place[0], place[1] + 3.5, label, palette.MUTED)
+
+
+def _own_tensor(item: Item) -> str | None:
+    """The tensor that an input or an output stands for. If's condition is labelled by its role, and only reads."""
+    if item.kind in ("node", "group"):
+        return None
+    return item.reads[0][0] if item.kind == "input" and not item.makes else item.label
