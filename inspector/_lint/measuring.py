@@ -26,6 +26,7 @@ from inspector._runtime.store import ValueStore
 
 _KEPT_IN_MEMORY = 256 << 20  # of recorded values; the rest go to disk
 _LARGEST_TENSOR = 1 << 30  # a model with a larger one is not run unasked
+_ROUNDING = {"AveragePool", "ConvTranspose", "LpPool", "MaxPool", "Resize", "Upsample"}
 _BATCH = 256  # fixes that are tried together
 
 
@@ -45,6 +46,7 @@ class Meter:
         """`sizes` are for the named axes of made-up inputs."""
         self.subject, self.runtime, self._sizes = subject, runtime, sizes
         self._given = None if inputs is None else prepare_inputs(subject.model, inputs)
+        self._origin = "Measured on " + ("made-up inputs" if self._given is None else "these inputs")
         self.notes: list[str] = []
 
     @cached_property
@@ -101,18 +103,47 @@ class Meter:
     def effect(self, edits: Iterable[Edit], *, whole: bool = True) -> Effect | None:
         """Without `whole`, None unless the edits leave every value as it is."""
         try:
-            after = apply_edits(self.subject.model, edits)._document
+            after = Subject(apply_edits(self.subject.model, edits))
         except Cancelled:
             raise
         except InspectorError as error:
             return Effect(None, f"There is no simple fix: {error}", is_valid=False) if whole else None
-        changed = self._changed_nodes(after)
+        changed = self._changed_nodes(after.document)
         if not changed and after.graph.output_names == self.subject.graph.output_names:
             return Effect(False, "The fix changes no computation.")
         try:
-            return self._compared(after, changed, whole)
+            effect = self._compared(after, changed, whole)
+            if effect and effect.changes_outputs is False and any(map(self._depends_on_size, changed)):
+                second = self._resized._compared(after, changed, whole) if self._resized else effect
+                return effect if second and second.changes_outputs is False else second
         except _Unmeasurable as reason:
             return Effect(None, f"The fix was not measured: {reason}.")
+        return effect
+
+    def _depends_on_size(self, node: Node) -> bool:
+        """Two ways to round a size may agree at one size and not at the next."""
+        old = self.subject.document.nodes.get(node.name)
+        if old is None or old.op not in _ROUNDING or old.attributes == node.attributes:
+            return False
+        return not all(isinstance(size, int) for size in (self.subject.input(old, 0).shape or ())[2:])
+
+    @cached_property
+    def _resized(self) -> "Meter | None":
+        """A second meter, for made-up inputs of other sizes, if the model runs on those."""
+        model, sizes = self.subject.model, {}
+        for name in model.inputs if self._given is None else ():
+            shape = model._type(name).shape
+            pairs = zip(shape[1:], self._values[name].shape[1:]) if shape else ()
+            sizes |= {axis: size for axis, size in pairs if isinstance(axis, str) and axis.isidentifier()}
+        for grown in (
+            {axis: size + 1 for axis, size in sizes.items()},
+            {axis: size * 2 for axis, size in sizes.items()},
+        ):
+            meter = Meter(self.subject, None, self.runtime, {**grown, **self._sizes})
+            if grown and not isinstance(meter._baseline, str):
+                meter._origin += " with " + ", ".join(f"{axis}={size}" for axis, size in grown.items())
+                return meter
+        return None
 
     def _changed_nodes(self, after: Document) -> list[Node]:
         before = self.subject.document
@@ -126,9 +157,8 @@ class Meter:
             if before.nodes.get(node.name) is not node or not weights.isdisjoint(node.reads)
         ]
 
-    def _compared(self, after: Document, changed: list[Node], whole: bool) -> Effect | None:
-        values, graph = self._values, after.graph
-        origin = "Measured on " + ("made-up inputs" if self._given is None else "these inputs")
+    def _compared(self, edited: Subject, changed: list[Node], whole: bool) -> Effect | None:
+        values, origin, after, graph = self._values, self._origin, edited.document, edited.graph
         shared = [name for node in changed for name in node.outputs if name in values]
         near = execute(after, values, nodes=changed, keep=shared, runtime=self.runtime)
         moves = [] if near.failure else [output_movement({n: values[n]}, {n: near.values[n]}) for n in shared]
@@ -138,7 +168,7 @@ class Meter:
             return None
         affected = {*changed, *graph.downstream(name for node in changed for name in node.outputs)}
         nodes = [node for node in graph.ordered if node in affected]
-        if any(map(self.subject.is_random, nodes)) and not self._ends_chance(changed):
+        if any(map(edited.is_random, nodes)) and not self._ends_chance(edited, changed):
             raise _Unmeasurable("the outputs differ from run to run")
         outputs = [name for name in graph.output_names if graph.producers.get(name) in affected]
         far = execute(after, values, nodes=nodes, keep=outputs, runtime=self.runtime)
@@ -150,10 +180,10 @@ class Meter:
             return Effect(None, f"{origin}: the fix changes {moved[0]!r}, though {movement}. Other inputs may show it.")
         return Effect(not movement.within_rounding, f"{origin}: with the fix, {movement}.")
 
-    def _ends_chance(self, changed: list[Node]) -> bool:
+    def _ends_chance(self, edited: Subject, changed: list[Node]) -> bool:
         """Whether the fix switches off a Dropout, and so is meant to move the outputs."""
         pairs = ((self.subject.document.nodes.get(node.name, node), node) for node in changed)
-        return any(self.subject.is_random(old) and old.inputs[2:] != new.inputs[2:] for old, new in pairs)
+        return any(self.subject.is_random(old) and not edited.is_random(new) for old, new in pairs)
 
 
 def with_effect(finding: Finding, effect: Effect) -> Finding:

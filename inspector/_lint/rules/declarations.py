@@ -134,6 +134,8 @@ def _freed_target(before: Dims, after: Dims, target: list[int]) -> list[int] | N
             return freed
     if -1 not in target and (lost := _names(before) - _names(after)) and len(lost) == 1:
         size = _only_size(product(before), product(after), *lost)
+        if size and not _names(before[1:]) and target[0] % size == 0:  # samples stay whole along the first axis
+            return [-1, *target[1:]]
         if size and size > 1 and target.count(size) == 1 and sum(bool(names_in(old)) for old in before) == 1:
             return [-1 if entry == size else entry for entry in target]
     return None

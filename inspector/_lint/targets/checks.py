@@ -78,7 +78,8 @@ def objections(subject: Subject, target: Target, node: Node) -> list[Objection]:
     if target.operators is not None and operator not in target.operators:
         return [Objection("unsupported_operator", f"is an operator that {target} does not have")]
     if target.kernels and (missing := missing_kernel(subject, node, target.kernels)):
-        return [Objection(missing[0], f"cannot run: {target} {missing[1]}")]
+        rule, reason, may_run = missing
+        return [Objection(rule, f"{'may not' if may_run else 'cannot'} run: {target} {reason}", still_runs=may_run)]
     found = list(_tensor_objections(subject, target, node))
     shape = subject.input(node, 0).shape
     limits = [

@@ -92,9 +92,8 @@ def every_nth(meter: Meter, node: Node, wanted: Mapping[str, Any]) -> Iterator[F
         and node.attributes.get("mode", "nearest") == "nearest"
         and all(s in (2, 4, 8, 16) for s in steps.values())
     ):
-        strides = [int(step) for step in steps.values()]
-        bounds = {"starts": [0] * len(steps), "ends": [1 - stride for stride in strides]}
-        edit = _before(node, "Slice", **bounds, axes=list(steps), steps=strides)
+        strides = np.array(list(steps.values()), np.int64)
+        edit = _before(node, "Slice", 0 * strides, 1 - strides, np.array(list(steps)), strides)
         yield "a Slice with steps, after which it has nothing left to do", [edit], _unscaled(meter.subject, node)
 
 
@@ -104,7 +103,8 @@ def _resampling_matrix(meter: Meter, node: Node, axis: int, old: int, new: int) 
     attributes = {name: value for name, value in node.attributes.items() if name not in ("axes", "scales")}
     values = {"rows": np.eye(old, dtype=np.float32), "scales": np.array([1, scale or 1], np.float32)}
     values |= {"sizes": np.array([old, new]), "empty": np.zeros(0, np.float32)}
-    inputs = ["rows", "empty", "scales"] if scale else ["rows", "empty", "empty", "sizes"]
+    unused = "" if meter.subject.document.opsets.get("", 0) >= 13 else "empty"
+    inputs = ["rows", unused, "scales"] if scale else ["rows", unused, unused, "sizes"]
     if len(node.inputs) < 3:
         inputs = ["rows", "scales"][: len(node.inputs)]
         attributes |= {"scales": [1.0, scale]} if len(node.inputs) == 1 else {}

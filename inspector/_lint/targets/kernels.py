@@ -14,6 +14,8 @@ from inspector._lint.subject import Subject
 from inspector._lint.targets.reading import Target
 from inspector._shapes.signatures import Kind, kind_of, kind_text, signature_of
 
+_ANY_TYPE = {"CastLike", "Constant", "OptionalGetElement", "OptionalHasElement", "SequenceMap"}
+_USUAL_TYPES = {TensorProto.UNDEFINED, TensorProto.FLOAT, TensorProto.FLOAT16}
 _Kernel = tuple[range, Mapping[str, frozenset[Kind]]]  # its operator's versions, and the types of each variable
 
 
@@ -73,12 +75,23 @@ def _kernels(provider: str) -> Mapping[tuple[str, str], list[_Kernel]]:
     return kernels
 
 
-def missing_kernel(subject: Subject, node: Node, provider: str) -> tuple[str, str] | None:
-    """The rule and the reason, if onnxruntime cannot run the node."""
+def missing_kernel(subject: Subject, node: Node, provider: str) -> tuple[str, str, bool] | None:
+    """If onnxruntime has no kernel for the node: the rule, the reason, and whether the node may run all the same."""
     opset = subject.document.opsets.get(node.domain)
-    signature, schema = signature_of(node.op, node.domain, opset), onnx_schema(node.op, node.domain, opset)
-    if node.op == "Constant" or (schema and (schema.has_function or schema.has_context_dependent_function)):
-        return None  # where there is no kernel, onnxruntime runs the operator's definition
+    schema = onnx_schema(node.op, node.domain, opset)
+    missing = None if node.op in _ANY_TYPE else _why_no_kernel(subject, node, provider, opset)
+    if missing and not node.domain and schema and (schema.has_function or schema.has_context_dependent_function):
+        # onnxruntime then runs the operator's definition, and has what that needs for the usual types.
+        values = [subject.value(name, node) for name in (*node.inputs[:1], *node.outputs[:1])]
+        if unusual := next((value for value in values if value.elem not in _USUAL_TYPES), None):
+            reason = f"has no {node.op} kernel for {unusual.type.dtype}, and may lack those that its definition needs"
+            return "unsupported_type", reason, True
+        return None
+    return missing and (*missing, False)
+
+
+def _why_no_kernel(subject: Subject, node: Node, provider: str, opset: int | None) -> tuple[str, str] | None:
+    signature = signature_of(node.op, node.domain, opset)
     kernels = _kernels(provider).get((node.domain, node.op), [])
     if signature is None:
         return None if kernels else ("unsupported_operator", "has no such operator, unless a custom-op library adds it")

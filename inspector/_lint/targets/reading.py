@@ -2,6 +2,7 @@
 
 import codecs
 import os
+import re
 import tomllib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -83,9 +84,14 @@ def load_target(target: str | os.PathLike[str]) -> Target:
         hint = _hint(str(target).lower(), builtin_names())
         raise InspectorError(f"There is no target {str(target)!r:.200}.{hint} Or give the path of a TOML file.")
     try:
-        return _target(tomllib.loads(_text(path)), path.stem)
-    except (tomllib.TOMLDecodeError, UnicodeError, RecursionError) as error:
-        raise InspectorError(f"The target file {path} is not valid TOML: {error}.") from None
+        text = _text(path)
+        return _target(tomllib.loads(text), path.stem)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = f" The line is {text.split(chr(10))[int(place[1]) - 1].strip()[:80]!r}." if place else ""
+        raise InspectorError(f"The target file {path} is not valid TOML: {error}.{line}") from None
+    except (UnicodeError, RecursionError) as error:
+        raise InspectorError(f"The target file {path} is not TOML text: {error}. Save it as UTF-8.") from None
     except OSError as error:
         raise InspectorError(f"Cannot read the target file {path}: {error.strerror}.") from None
     except _Mistake as mistake:
@@ -101,7 +107,8 @@ def _text(path: Path) -> str:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252")
-    return text.replace("\r\n", "\n").replace("\r", "\n").rstrip("\x1a")
+    text = text.replace("\N{NO-BREAK SPACE}", " ")  # from copying out of a web page
+    return re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
 
 
 def _hint(name: str, valid: Any) -> str:
