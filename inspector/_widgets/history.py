@@ -1,0 +1,136 @@
+"""The edits so far: undo and redo, what they did to the outputs and the graph, and the script and the recipe."""
+
+from __future__ import annotations
+
+from pathlib import Path
+from typing import Any
+
+from inspector._edit.diff import Diff, diff
+from inspector._edit.recipe import load_recipe
+from inspector._graph.atomic import write_atomically
+from inspector._graph.frames import frame
+from inspector._views.html import tag
+from inspector._widgets.controls import Question, StaleNote, Text, button, column, row, set_visible, styled
+from inspector._widgets.panel import Panel
+from inspector._widgets.session import Session
+from inspector._widgets.source import path_field, typed_path
+from inspector._widgets.table import Table
+
+_LONGEST_LINE = 300  # of a script on display; arrays and models make far longer ones
+
+
+class HistoryPanel(Panel):
+    """`result` is the `oi.drift` or `oi.diff` result on display."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.result: Any = None
+        self._steps = Table(page_size=6, tones={"undone": "plain"}, wrap=("edit",), empty="No edits yet.")
+        self._undo = button("Undo", self.guarded(lambda: session.editor.undo()))
+        self._redo = button("Redo", self.guarded(lambda: session.editor.redo()))
+        self._drift = button(
+            "Measure drift",
+            self.guarded(self._measure),
+            primary=True,
+            tooltip="How far have the outputs moved from the original, and from the reference?",
+        )
+        self._other = path_field("Diff against", (".onnx",))
+        self._other.placeholder = "The original, or type a file"
+        self._file, self._question = path_field("Recipe or script", (".json", ".py")), Question()
+        self._file.value = "edits.json"
+        self._stale, self._summary, self._script = StaleNote(), Text(), Text()
+        self._details = Table(on_select=self.guarded(self._select), page_size=8, show_index=False, wrap=("after",))
+        self.set_body(
+            self._steps,
+            row(self._undo, self._redo, self._drift, button("Show script", self.guarded(self._toggle_script))),
+            self._script,
+            row(self._other, button("Diff", self.guarded(self._diff))),
+            self._stale,
+            styled(column(self._summary, self._details), "oi-result"),
+            row(
+                self._file,
+                button("Save recipe", self.guarded(lambda: self._save(".json"))),
+                button("Save script", self.guarded(lambda: self._save(".py"))),
+                button("Apply recipe", self.guarded(self._replay)),
+            ),
+            self._question,
+        )
+        self._shown_for: object = None  # the model that `result` is about
+        set_visible(self._details, False)
+        self.follow(self._refresh, "model")
+
+    def _refresh(self) -> None:
+        editor = self.session.editor
+        steps = [(step, None) for step in editor._steps] + [(step, "undone") for step in editor._undone]
+        rows = [(number, "; ".join(map(repr, step)), state) for number, (step, state) in enumerate(steps, 1)]
+        table = frame(rows, ("step", "edit", "state"))
+        self._steps.set_frame(table if editor._undone else table[["edit"]])
+        self._steps.selected = len(editor._steps) or None
+        self._undo.disabled, self._redo.disabled = not editor._steps, not editor._undone
+        self._stale.mark(self.result is not None and self._shown_for is not self.session.model)
+        self._script.set()
+
+    def _show(self, result: Any, model: object) -> None:
+        self.result, self._shown_for = result, model
+        table = result.to_frame()
+        self._summary.set(tag("div", result.summary, style="white-space:pre-wrap"))
+        self._details.set_frame(table.reset_index())
+        set_visible(self._details, len(table) > 0)
+        self._stale.mark(model is not self.session.model)
+        if isinstance(result, Diff) and model is self.session.model and len(overlay := result._overlay()):
+            self.session.show_overlay("Differences", overlay)
+
+    def _measure(self) -> None:
+        from inspector._compare.drift import drift
+
+        session, model = self.session, self.session.model
+        editor, reference, inputs, runtime = session.editor, session.reference, session.inputs, session.runtime
+
+        def work() -> Any:
+            result = drift(editor, reference, inputs, runtime=runtime)
+            _ = result.summary  # may diagnose, which is long work too
+            return result
+
+        self.run_task("Measuring the drift", work, lambda result: self._show(result, model))
+
+    def _diff(self) -> None:
+        model = self.session.model
+        other = typed_path(self._other) if self._other.value.strip() else self.session.editor.original
+        self.run_task("Comparing the graphs", lambda: diff(other, model), lambda result: self._show(result, model))
+
+    def _select(self, number: int) -> None:
+        node = self.result.findings[number].node if isinstance(self.result, Diff) else None
+        if node in self.session.model._document.nodes:
+            self.session.selected = node
+
+    def _toggle_script(self) -> None:
+        def show(script: str) -> None:
+            lines = (
+                line if len(line) <= _LONGEST_LINE else f"{line[:60]}…  # cut here: use Save script"
+                for line in script.splitlines()
+            )
+            self._script.set(tag("pre", "\n".join(lines), style="white-space:pre-wrap;user-select:text;margin:4px 0"))
+
+        if self._script.value:
+            self._script.set()
+        else:
+            self.run_task("Writing the script", self.session.editor.to_script, show)
+
+    def _save(self, suffix: str) -> None:
+        editor, path = self.session.editor, typed_path(self._file).with_suffix(suffix)
+
+        def write() -> Path:
+            return editor.save_recipe(path) if suffix == ".json" else write_atomically(path, editor.to_script())
+
+        def start() -> None:
+            self.run_task("Saving", write, lambda saved: self.say(f"Saved {saved}."))
+
+        if path.exists():
+            self._question.ask(f"{path.name} exists already. Overwrite it?", "Overwrite", self.guarded(start))
+        else:
+            start()
+
+    def _replay(self) -> None:
+        editor, path = self.session.editor, typed_path(self._file)
+        done = f"Applied {path.name}, as one step."
+        self.run_task("Applying the recipe", lambda: editor.apply(load_recipe(path)), lambda _: self.say(done))

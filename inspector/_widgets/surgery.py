@@ -1,0 +1,88 @@
+"""Every edit of the Editor, as one small form at a time that is filled in from the selection."""
+
+from __future__ import annotations
+
+import ipywidgets
+
+from inspector._edit.editor import Editor
+from inspector._graph.edits import Edit
+from inspector._widgets.controls import Text, button, column, discard, labelled, on_change, quietly, row
+from inspector._widgets.panel import Panel
+from inspector._widgets.session import Session
+from inspector._widgets.surgery_forms import FORMS, Entry, Form
+
+_LABEL_WIDTH = "100px"
+
+
+class SurgeryPanel(Panel):
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self._group = labelled("Kind", ipywidgets.Dropdown(options=list(FORMS)), 170)
+        self._choice = labelled("Edit", ipywidgets.Dropdown(), 240)
+        self._about, self._fields = Text(muted=True), column()
+        self._suggested: list[str] = []  # what each field was filled in with
+        self._undo = button("Undo", self.guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
+        on_change(self._group, self.guarded(lambda _: self._list_edits()))
+        on_change(self._choice, self.guarded(lambda _: self._build()))
+        apply = button("Apply edit", self.guarded(self._apply), primary=True)
+        self.set_body(row(self._group, self._choice), self._about, self._fields, row(apply, self._undo))
+        self._list_edits()
+        self.follow(self._fill, "model", "selected", "selected_tensor")
+
+    @property
+    def _form(self) -> Form:
+        return self._choice.value
+
+    def _list_edits(self) -> None:
+        with quietly():
+            self._choice.options = [(form.label, form) for form in FORMS[self._group.value]]
+            self._choice.index = 0
+        self._build()
+
+    def _build(self) -> None:
+        old, self._fields.children = self._fields.children, [_control(entry) for entry in self._form.entries]
+        for control in old:
+            discard(control)
+        self._suggested = [""] * len(self._form.entries)
+        self._about.set((getattr(Editor, self._form.method).__doc__ or "").replace("`", ""))
+        if self.session.model is not None:
+            self._fill()
+
+    def _fill(self) -> None:
+        """Follow the selection. What the user has typed stays until the suggestion for that field changes."""
+        self._undo.disabled = not self.session.editor._steps
+        for at, (entry, control) in enumerate(zip(self._form.entries, self._fields.children)):
+            if entry.options and (options := entry.options(self.session)) != control.options:
+                chosen, control.options = control.value, options
+                if entry.is_closed:
+                    control.value = chosen if chosen in options else next(iter(options), None)
+            suggested = entry.default(self.session) or ""
+            if suggested != self._suggested[at] and (not entry.is_closed or suggested in control.options):
+                control.value = suggested
+            self._suggested[at] = suggested
+
+    def _apply(self) -> None:
+        editor, edit = self.session.editor, self._form.edit([field.value or "" for field in self._fields.children])
+        if edit.method == "to_float16":
+            edit = Edit(edit.method, edit.args, {**edit.options, "inputs": self.session.inputs})
+        before = editor.model._document
+
+        def done(_: object) -> None:
+            after = editor.model._document
+            if after is before:
+                self.say(f"{edit.method} found nothing to change.", "info")
+            else:
+                nodes = f" {len(before.nodes):,} nodes became {len(after.nodes):,}."
+                self.say(f"Applied {editor.edits[-1]!r}.{nodes if len(before.nodes) != len(after.nodes) else ''}")
+
+        self.run_task(self._form.label, lambda: getattr(editor, edit.method)(*edit.args, **edit.options), done)
+
+
+def _control(entry: Entry) -> ipywidgets.DOMWidget:
+    if entry.is_closed:
+        control = ipywidgets.Dropdown()
+    else:
+        control = (ipywidgets.Combobox if entry.options else ipywidgets.Text)(placeholder=entry.hint)
+    control.description, control.style.description_width = entry.label, _LABEL_WIDTH
+    control.layout.width, control.layout.max_width = "auto", "560px"
+    return control
