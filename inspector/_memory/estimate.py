@@ -9,7 +9,7 @@ from inspector._torch.training_step import OPERATIONS_PER_BYTE, Kind, Operation,
 
 NOTE = (
     "An estimate from the ONNX graph. An export has lost what only training does: BatchNorm is folded away and "
-    "Dropout is gone, so a real step needs more. Pass the PyTorch module to measure it."
+    "Dropout is gone, so a real step often needs more. Pass the PyTorch module to measure it."
 )
 _VIEWS = VIEWS | {"Expand", "Slice", "Split", "Transpose"}
 _SAVES_OUTPUT = {"Exp", "LogSoftmax", "Reciprocal", "Relu", "Sigmoid", "Softmax", "Sqrt", "Tanh"}

@@ -2,10 +2,12 @@
 
 import math
 import sys
+from dataclasses import replace
 from numbers import Real
 from typing import Any
 
 from inspector._graph.errors import InspectorError
+from inspector._graph.findings import Finding
 from inspector._model.loading import load
 from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs
@@ -35,10 +37,14 @@ def sized_model(subject: Any, inputs: Any, loss: object) -> tuple[Model, Model, 
     if errors and sizes.notes and any(name not in sizes.nbytes for name in graph.producers):
         raise _invalid(errors)
     sizes.require_all(bound)
+    if errors:
+        sizes = replace(
+            sizes, notes=(*sizes.notes, f"The model has an error, so sizes may be off: {errors[0].message}")
+        )
     return model, bound, sizes
 
 
-def _invalid(errors: list[Any]) -> InspectorError:
+def _invalid(errors: list[Finding]) -> InspectorError:
     cause = errors[0].message if errors else "Its graph has a cycle or a missing tensor."
     return InspectorError(f"The model is invalid, so it has no memory plan. {cause} oi.lint lists what to mend.")
 

@@ -68,7 +68,7 @@ def count_parameters(model: Model) -> dict[str, int]:
     document = model._document
     nodes = profiled_nodes(document).values()
     weights = {name for graph in document.graph.graphs() for name in graph.weight_names}
-    weights |= {name for node in nodes if node.op == "Constant" for name in node.outputs if model._type(name).shape}
+    weights |= {name for node in nodes if node.op == "Constant" for name in node.outputs if model._type(name).size != 1}
     counts = {}
     for node in nodes:
         own = [model._type(name) for name in weights.intersection(node.inputs)]

@@ -1,5 +1,6 @@
 """Measuring a training step without allocating it, and without touching the user's module."""
 
+import inspect
 import logging
 import random
 from collections.abc import Callable, Iterator, Mapping
@@ -14,6 +15,8 @@ from torch._subclasses.fake_tensor import FakeTensorMode
 from torch.utils._pytree import tree_map
 
 from inspector._graph.errors import InspectorError
+from inspector._torch.arrays import from_numpy
+from inspector._torch.state import _ONE_AT_A_TIME
 from inspector._torch.training_apply import without_recomputation
 from inspector._torch.training_calls import attributes_swapped, tensors_in
 from inspector._torch.training_step import Step
@@ -27,41 +30,60 @@ def training_step(
 ) -> Step:
     """One step on inputs of these sizes, or with another `batch` as their first axis."""
     module = without_recomputation(module)
-    args, kwargs = _arguments(module, inputs)
-    if batch is not None:
-        args, kwargs = _at_batch((args, kwargs), batch)
-    if any(torch.nn.parameter.is_lazy(tensor) for tensor in (*module.parameters(), *module.buffers())):
-        raise InspectorError("The module has lazy parameters, whose sizes are not known yet. Call it once first.")
-    tensors = [*module.parameters(), *module.buffers(), *tensors_in((args, kwargs))]
-    try:
-        step = _without_values(module, args, kwargs, loss, tensors)
-    except InspectorError:
-        raise
-    except Exception as error:
-        if not _needs_values(error):
-            raise _failed(module, error) from error
-        if any(tensor.is_meta for tensor in tensors):
-            raise InspectorError(
-                f"{type(module).__name__} reads its tensors' values ({_first_line(error)}), and on the meta device "
-                "there are none. Pass it with real weights and inputs; a small batch will do."
-            ) from error
-        step = _with_values(module, args, kwargs, loss)
+    with _ONE_AT_A_TIME:  # a comparison on another thread must not meet the stand-ins
+        _check_plannable(module)
+        args, kwargs = _arguments(module, inputs)
+        if batch is not None:
+            args, kwargs = _at_batch((args, kwargs), batch)
+        step = _traced(module, args, kwargs, loss)
     if not module.training:
         step.notes.append("The module is in eval mode. The step was planned as it runs after module.train().")
     return step
 
 
+def _check_plannable(module: torch.nn.Module) -> None:
+    for name, part in module.named_modules():
+        if isinstance(part, torch.jit.ScriptModule) or hasattr(part, "_orig_mod"):
+            raise InspectorError(
+                f"{repr(name) if name else 'The module'} is compiled or scripted, which hides its layers. "
+                "Plan the module that it was made from."
+            )
+    if any(torch.nn.parameter.is_lazy(tensor) for tensor in (*module.parameters(), *module.buffers())):
+        raise InspectorError("The module has lazy parameters, whose sizes are not known yet. Call it once first.")
+
+
+def _traced(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> Step:
+    tensors = [*module.parameters(), *module.buffers(), *tensors_in((args, kwargs))]
+    try:
+        return _without_values(module, args, kwargs, loss, tensors)
+    except InspectorError:
+        raise
+    except Exception as error:
+        if any(tensor.is_meta for tensor in tensors):
+            raise InspectorError(
+                f"A training step of {type(module).__name__} fails on the meta device: {_first_line(error)}\n"
+                "If the inputs are right, it needs values: pass real weights and inputs. A small batch will do."
+            ) from error
+    # Either it reads values, or a fake kernel is stricter than the real one, or the inputs are wrong.
+    return _with_values(module, args, kwargs, loss)
+
+
 def _arguments(module: torch.nn.Module, inputs: Any) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    """A dict goes by keyword where `forward` has its names, and otherwise in order."""
     if inputs is None:
         raise InspectorError(
             f"Planning {type(module).__name__} needs example inputs: a tensor, a tuple, or a dict by argument name. "
             'Only their shapes matter, so torch.empty(32, 3, 224, 224, device="meta") will do.'
         )
-    if isinstance(inputs, Mapping):
-        arguments: tuple[tuple[Any, ...], dict[str, Any]] = (), dict(inputs)
-    else:
-        arguments = tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
-    return tree_map(lambda leaf: torch.tensor(leaf) if isinstance(leaf, np.ndarray) else leaf, arguments)
+    inputs = dict(inputs) if isinstance(inputs, Mapping) else inputs
+    inputs = tree_map(lambda leaf: from_numpy(leaf) if isinstance(leaf, np.ndarray) else leaf, inputs)
+    if not isinstance(inputs, dict):
+        return tuple(inputs) if isinstance(inputs, tuple | list) else (inputs,), {}
+    try:
+        inspect.signature(module.forward).bind(**inputs)
+    except TypeError:
+        return tuple(inputs.values()), {}
+    return (), inputs
 
 
 def _at_batch(arguments: Any, batch: int) -> Any:
@@ -105,30 +127,19 @@ def _with_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> 
     except InspectorError:
         raise
     except Exception as error:
-        raise _failed(module, error) from error
+        raise InspectorError(
+            f"A training step of {type(module).__name__} fails on these inputs: {_first_line(error)}\n"
+            "Check that module(*inputs), or module(**inputs) for a dict, runs in training mode."
+        ) from error
     step.notes.append(
-        "The forward pass depends on its tensors' values, so one real step was run, on copies. "
+        "The module does not run on tensors without values, so one real step was run, on copies. "
         "Other values may take another path and need other memory."
     )
     return step
 
 
-def _needs_values(error: Exception) -> bool:
-    """Whether the step failed only because its tensors were fake."""
-    own = type(error).__module__.startswith(("torch._subclasses", "torch.fx.experimental"))
-    text = str(error).lower()
-    return own or any(word in text for word in ("fake", "meta", "tensor subclass", "data pointer"))
-
-
 def _first_line(error: Exception) -> str:
     return f"{type(error).__name__}: {str(error).strip().partition(chr(10))[0][:300]}"
-
-
-def _failed(module: torch.nn.Module, error: Exception) -> InspectorError:
-    return InspectorError(
-        f"A training step of {type(module).__name__} fails on these inputs: {_first_line(error)}\n"
-        "Check that module(*inputs), or module(**inputs) for a dict, runs in training mode."
-    )
 
 
 @contextmanager

@@ -37,6 +37,8 @@ class Follower(TorchFunctionMode):
         self._call_depth = 0  # the length of `path` at a module call that is open
         self._counts: Counter[str] = Counter()
         self._thread = threading.get_ident()
+        # With no layers to cut between, a forward pass is cut between its own torch calls.
+        self._has_layers = any(type(child).forward is not torch.nn.Module.forward for child in [*root.modules()][1:])
 
     def reach(self, place: Place) -> None:
         raise NotImplementedError
@@ -65,7 +67,7 @@ class Follower(TorchFunctionMode):
     def _hooks(self) -> Iterator[None]:
         with ExitStack() as hooks:
             for name, module in self.root.named_modules():
-                if name and not isinstance(module, torch.jit.ScriptModule):
+                if name:
                     enter = partial(self._enter, name)
                     hooks.enter_context(module.register_forward_pre_hook(enter, prepend=True, with_kwargs=True))
                     hooks.enter_context(module.register_forward_hook(self._leave))
@@ -111,6 +113,9 @@ class Follower(TorchFunctionMode):
             self.begin(func, args, kwargs)
             result = func(*args, **kwargs)
             self.end(result)
+            if not self._has_layers and tensors_in(result):
+                self._counts[""] += 1
+                self.reach(Place("", self._counts[""], False))
         finally:
             self.in_call = False
         return result

@@ -16,10 +16,12 @@ class Place(NamedTuple):
     """A moment of the forward pass that can be found again at another input size."""
 
     module: str
-    call: int  # a module may be called more than once
+    call: int  # a module may be called more than once; of the outermost one, this counts its torch calls
     after: bool
 
     def __str__(self) -> str:
+        if not self.module and self.call:
+            return f"after torch call {self.call}"
         if not self.module:
             return "the end" if self.after else "the start"
         return f"{'after' if self.after else 'before'} {self.module}{f' (call {self.call + 1})' if self.call else ''}"

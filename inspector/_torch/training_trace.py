@@ -184,7 +184,7 @@ class _Tracer(Follower):
             self._saved_bytes += tensor.numel() * tensor.element_size()
             if self._limit is not None and self._saved_bytes > self._limit:
                 raise InspectorError(
-                    "This module's forward pass depends on its tensors' values, so the step has to run for real, and "
+                    "The module does not run on tensors without values, so the step has to run for real, and "
                     f"it needs more than the {bytes_text(self._limit)} that can be spared. Plan it at a smaller "
                     "batch: the plan applies at any size."
                 )
@@ -219,11 +219,11 @@ class _Tracer(Follower):
     def reach(self, place: Place) -> None:
         if place.after:
             self._spans.append((place.module, self._starts.pop(), self._clock))
-        else:
+        elif place.module or not place.call:
             self._starts.append(self._clock)
         known = self._step.places.get(self._clock)
         # Of the names for one moment, the outermost module's start reads best.
-        if torch.is_grad_enabled() and (known is None or known.after or not place.module):
+        if torch.is_grad_enabled() and (known is None or known.after or place == Place("", 0, True)):
             self._step.places[self._clock] = place
 
     def _enter(self, name: str, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

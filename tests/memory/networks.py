@@ -182,6 +182,19 @@ class Recurrent(nn.Module):
         return self.lstm(state[None])[0]
 
 
+class Functional(nn.Module):
+    """No layers at all."""
+
+    def __init__(self):
+        super().__init__()
+        self.weights = nn.ParameterList(torch.randn(16, 16) / 4 for _ in range(16))
+
+    def forward(self, x):
+        for weight in self.weights:
+            x = F.dropout((x @ weight).relu_(), 0.1, self.training)
+        return x
+
+
 def repeated(make, count=6):
     return nn.Sequential(*(make() for _ in range(count)))
 
@@ -201,6 +214,7 @@ NETWORKS = {
         lambda: nn.Sequential(nn.utils.parametrizations.spectral_norm(nn.Conv2d(4, 4, 1)), nn.SiLU(), nn.Tanh())
     ),
     "assignments": lambda: repeated(Assigning),
+    "functional": Functional,
     "seeding": Seeding,
     "branching": Branching,
     "recurrent": Recurrent,

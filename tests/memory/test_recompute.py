@@ -223,7 +223,8 @@ def test_an_input_changed_before_backward_is_refused():
 
 def test_inputs_by_name_and_as_arrays():
     module = Residual(4)
-    plans = [oi.plan_recompute(module, given) for given in (images(), {"x": images()}, (images().numpy(),))]
+    ways = (images(), {"x": images()}, {"onnx_name": images()}, (images().numpy(),))
+    plans = [oi.plan_recompute(module, given) for given in ways]
     assert len({plan.peak_bytes for plan in plans}) == 1
 
 
@@ -241,6 +242,7 @@ class Checkpointed(Residual):
         (lambda: oi.plan_recompute(Residual().requires_grad_(False), images()), "nothing to train"),
         (lambda: oi.plan_recompute(Branching().to("meta"), images()), "real weights"),
         (lambda: oi.plan_recompute(nn.LazyLinear(3), images()), "lazy"),
+        (lambda: oi.plan_recompute(torch.compile(Residual(), backend="eager"), images()), "compiled or scripted"),
         (lambda: oi.plan_recompute(Checkpointed(), images()), "already runs under"),
         (lambda: oi.plan_recompute(Residual(), images()).apply(mlp()), "another module"),
     ],

@@ -1,0 +1,169 @@
+"""Where the memory goes in a run or a training step, and what recomputation would save."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import ipywidgets
+
+from inspector._graph.types import bytes_text
+from inspector._memory.plan import MemoryPlan, plan_memory
+from inspector._memory.recompute import RecomputePlan, plan_recompute
+from inspector._memory.subject import is_module
+from inspector._model.model import Model
+from inspector._runtime.inputs import prepare_inputs
+from inspector._views.memory import byte_unit, plan_summary, plot_curve, plot_step, recompute_summary
+from inspector._widgets.controls import (
+    StaleNote,
+    Text,
+    button,
+    column,
+    labelled,
+    on_change,
+    row,
+    set_visible,
+    styled,
+)
+from inspector._widgets.panel import Panel
+from inspector._widgets.plot import Plot
+from inspector._widgets.session import Session
+from inspector._widgets.table import Table
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+_RUN, _TRAINING, _RECOMPUTATION = "a run", "a training step", "recomputation"
+_FORMATS: dict[str, Callable[[Any], str]] = {
+    **dict.fromkeys(("bytes", "offset", "dropped_bytes"), bytes_text),
+    "extra_compute": "{:.1%}".format,
+}
+_HINTS = {
+    "first": "The position, in run order, at which it is made",
+    "last": "The position at which it is last needed",
+    "dropped_bytes": "What plain training would keep for the backward pass",
+    "extra_compute": "As a share of one forward pass",
+}
+
+
+class MemoryPanel(Panel):
+    """`result` is the `oi.plan_memory` or `oi.plan_recompute` result on display."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.result: MemoryPlan | RecomputePlan | None = None
+        self._planned: Model | None = None
+        self._subject = labelled("Memory of", ipywidgets.Dropdown(options=[_RUN, _RECOMPUTATION]), 140)
+        self._budget = labelled("Budget (MiB)", ipywidgets.BoundedFloatText(1024, min=0, max=1e12), 90)
+        self._fit = button("Largest batch", self.guarded(self._fit_budget))
+        self._prove = button("Prove by running", self.guarded(self._run_plan), tooltip="Run at the planned offsets")
+        self._at_peak = ipywidgets.Checkbox(True, description="List only the peak")
+        self._stale, self._summary = StaleNote(), Text()
+        self._plot = Plot(self.guarded(self._click))
+        self._table = Table(
+            on_select=self.guarded(self._pick), page_size=6, formats=_FORMATS, hints=_HINTS, wrap=("start", "end")
+        )
+        tools = row(self._budget, self._fit, self._prove, self._at_peak)
+        self._results = styled(column(self._summary, self._plot, tools, self._table), "oi-result")
+        on_change(self._at_peak, self.guarded(lambda _: self._list()))
+        start = button("Plan", self.guarded(self._plan), primary=True)
+        self.set_body(row(start, self._subject), self._stale, self._results)
+        set_visible(self._results, False)
+        self.follow(self._offer_subjects, "reference")
+        self.follow(self._mark_stale, "model")
+        self.follow(self._mark_row, "selected_tensor")
+
+    def _offer_subjects(self) -> None:
+        has_module = is_module(self.session.reference)
+        self._subject.options = [_RUN, *[_TRAINING] * has_module, _RECOMPUTATION]
+        self._subject.value = self._subject.value or _RUN
+
+    def _plan(self) -> None:
+        model, inputs, reference = self.session.model, self.session.inputs, self.session.reference
+        subject = self._subject.value
+
+        def work() -> MemoryPlan | RecomputePlan:
+            planner = plan_recompute if subject == _RECOMPUTATION else plan_memory
+            if subject != _RUN and is_module(reference):
+                result = planner(reference, prepare_inputs(model, inputs).feeds)
+            else:
+                result = planner(model, inputs)
+            _ = result.findings  # they search for a better order, which takes time
+            return result
+
+        self.run_task("Planning", work, lambda result: self._show(result, model))
+
+    def _show(self, result: MemoryPlan | RecomputePlan, model: Model | None) -> None:
+        self.result, self._planned = result, model
+        is_arena = isinstance(result, MemoryPlan)
+        self._fit.description = "Largest batch that fits" if is_arena else "Cheapest plan that fits"
+        set_visible(self._results, True)
+        set_visible(self._at_peak, is_arena)
+        set_visible(self._prove, is_arena and result.model is not None)
+        if isinstance(result, MemoryPlan):
+            self._summary.set(plan_summary(result))
+            self._plot.draw(lambda figure: result.plot(figure.subplots()), height=220)
+        else:
+            self._summary.set(recompute_summary(result))
+            self._plot.draw(lambda figure: _paint_recomputation(result, figure), height=220)
+        self._list()
+        self._mark_stale()
+        if model is self.session.model and isinstance(result, RecomputePlan):
+            self.session.show_overlay("Recomputation", result._overlay(model))
+        elif model is self.session.model and result.model is not None:
+            self.session.show_overlay("Memory", result._overlay())
+
+    def _list(self) -> None:
+        if isinstance(self.result, MemoryPlan):
+            table = self.result.at_peak() if self._at_peak.value else self.result.to_frame()
+            self._table.set_frame(table[["kind", "bytes", "offset", "first", "last"]])
+        elif self.result:
+            self._table.set_frame(self.result.to_frame().drop(columns="operations"))
+
+    def _mark_stale(self) -> None:
+        self._stale.mark(self.result is not None and self._planned is not self.session.model)
+
+    def _mark_row(self) -> None:
+        self._table.selected = self.session.selected_tensor
+
+    def _pick(self, name: Any) -> None:
+        if isinstance(self.result, MemoryPlan) and name in self.session.model._shapes.types:
+            self.session.select_tensor(name)
+
+    def _click(self, ax: Axes, x: float, y: float) -> None:
+        result = self.result
+        if isinstance(result, RecomputePlan) and ax is ax.figure.axes[0]:
+            nearest = min(result._options, key=lambda option: abs(100 * option.extra - x))
+            self._show(result.with_budget(nearest.peak_bytes), self._planned)
+        elif isinstance(result, MemoryPlan):
+            table, offset = result.to_frame(), y * byte_unit(result.arena_bytes)[0]
+            alive = table[(table["first"] <= round(x)) & (round(x) <= table["last"])]
+            for name in alive.index[(alive.offset <= offset) & (offset < alive.offset + alive.bytes)]:
+                self._at_peak.value = self._at_peak.value and name in result.at_peak().index
+                self._table.selected = name
+                self._pick(name)
+
+    def _fit_budget(self) -> None:
+        result, budget = self.result, self._budget.value * 1024**2
+        if isinstance(result, RecomputePlan):
+            self._show(result.with_budget(budget), self._planned)
+        elif result:
+
+            def tell(batch: int) -> None:
+                answer = f"Batch {batch:,} is the largest that fits" if batch else "Not even batch 1 fits"
+                self.say(f"{answer} {bytes_text(budget)}, weights apart.", "good" if batch else "warning")
+
+            self.run_task("Trying batch sizes", lambda: result.largest_batch(budget), tell)
+
+    def _run_plan(self) -> None:
+        result, inputs, runtime = self.result, self.session.inputs, self.session.runtime
+        if isinstance(result, MemoryPlan):
+            text = f"The model ran in {bytes_text(result.arena_bytes)}, and no tensor was overwritten while needed."
+            self.run_task("Running", lambda: result.run(inputs, runtime=runtime), lambda _: self.say(text))
+
+
+def _paint_recomputation(plan: RecomputePlan, figure: Figure) -> None:
+    left, right = figure.subplots(1, 2)
+    plot_curve(plan, left)
+    plot_step(plan, right)

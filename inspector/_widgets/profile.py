@@ -1,0 +1,169 @@
+"""Where the time goes, and whether a fix helps."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import ipywidgets
+
+from inspector._graph.errors import InspectorError
+from inspector._graph.findings import Finding
+from inspector._profile.profile import Profile, profile
+from inspector._profile.trial import Trial
+from inspector._runtime.options import resolved
+from inspector._views.html import findings_list, paragraph
+from inspector._views.profile import FORMATS, slowest_groups, trial_summary
+from inspector._widgets.controls import (
+    StaleNote,
+    Text,
+    button,
+    column,
+    labelled,
+    on_change,
+    row,
+    set_visible,
+    styled,
+)
+from inspector._widgets.panel import Panel
+from inspector._widgets.plot import Plot
+from inspector._widgets.session import Session
+from inspector._widgets.table import Table
+
+_GROUPINGS = {
+    "operator": ("op", None),
+    "node": ("node", None),
+    "module": ("module", None),
+    **{f"module, {depth} deep": ("module", depth) for depth in (1, 2, 3, 4)},
+}
+_HINTS = {
+    "seconds": "The median over the runs. A fused kernel's time is split among its nodes by their arithmetic",
+    "spread": "The interquartile range over the runs",
+    "macs": "Multiply-adds in convolutions and matrix products",
+    "bytes": "Read and written, if each node ran on its own",
+    "gflops": "Achieved GFLOP/s",
+}
+
+
+def _or_unknown(name: str) -> Any:
+    return lambda value: value if isinstance(value, str) else FORMATS[name](value)
+
+
+class ProfilePanel(Panel):
+    """`result` is the profile on display, and `baseline` the one that it is compared with, if any."""
+
+    def __init__(self, session: Session) -> None:
+        super().__init__(session)
+        self.result: Profile | None = None
+        self.baseline: Profile | None = None
+        self._fixes: list[Finding] = []
+        self._runs = labelled("Runs", ipywidgets.BoundedIntText(10, min=1, max=1000), 56)
+        self._optimize = ipywidgets.Checkbox(True, description="Optimiser")
+        self._by = labelled("By", ipywidgets.Dropdown(options=list(_GROUPINGS)), 130)
+        self._beside = ipywidgets.Checkbox(False, description="Beside the previous profile")
+        self._path = ipywidgets.Text("profile.json", layout={"width": "130px"})
+        self._fix = labelled("Fix", ipywidgets.Dropdown(), 380)
+        self._stale, self._summary, self._trial = StaleNote(), Text(), Text()
+        self._plot = Plot(self.guarded(self._click))
+        formats = {name: _or_unknown(name) for name in FORMATS}
+        self._table = Table(on_select=self.guarded(self._pick), page_size=6, formats=formats, hints=_HINTS)
+        self._fix_row = row(
+            self._fix,
+            button("Measure", self.guarded(self._measure), tooltip="Time the model with and without this fix"),
+            button("Apply", self.guarded(self._apply)),
+        )
+        save = button("Save Chrome trace", self.guarded(self._save))
+        view = row(self._by, self._beside, styled(self._path, "oi-push"), save)
+        parts = (self._summary, self._fix_row, self._trial, view, self._plot, self._table)
+        self._results = styled(column(*parts), "oi-result")
+        for control in (self._by, self._beside):
+            on_change(control, self.guarded(lambda _: self._draw()))
+        start = button("Profile", self.guarded(self._run), primary=True)
+        self.set_body(row(start, self._runs, self._optimize), self._stale, self._results)
+        set_visible(self._results, False)
+        self.follow(self._mark_stale, "model")
+        self.follow(self._mark_row, "selected")
+
+    def _run(self) -> None:
+        model, inputs, runs = self.session.model, self.session.inputs, self._runs.value
+        runtime = resolved(self.session.runtime, optimize=True)
+        runtime = replace(runtime, optimize=self._optimize.value and (runtime.optimize or True))
+
+        def work() -> tuple[Profile, tuple[Finding, ...]]:
+            result = profile(model, inputs, runtime=runtime, runs=runs)
+            return result, result.findings
+
+        self.run_task("Profiling", work, lambda done: self._show(*done))
+
+    def _show(self, result: Profile, findings: tuple[Finding, ...]) -> None:
+        self.baseline, self.result = self.result, result
+        self._fixes = [finding for finding in findings if finding.fix]
+        self._fix.options = [(", ".join(map(repr, f.fix)), index) for index, f in enumerate(self._fixes)]
+        self._fix.index = 0 if self._fixes else None
+        self._summary.set(paragraph(result._headline), findings_list(findings, 4))
+        self._trial.set()
+        set_visible(self._results, True)
+        set_visible(self._fix_row, bool(self._fixes))
+        set_visible(self._beside, self.baseline is not None)
+        self._draw()
+        self._mark_stale()
+        if result.model is self.session.model:
+            self.session.show_overlay("Time", result._overlay())
+
+    def _sides(self) -> list[Profile]:
+        return [side for side in (self.baseline if self._beside.value else None, self.result) if side]
+
+    def _draw(self) -> None:
+        (first, *rest), (by, depth) = self._sides(), _GROUPINGS[self._by.value]
+        if rest:
+            table = first.compare(rest[0], by=by, depth=depth)[["seconds_before", "seconds_after", "change", "speedup"]]
+        else:
+            table = first.to_frame(by=by, depth=depth).sort_values("seconds", ascending=False)
+            table = table.drop(columns=["module", "flops", "kernel"], errors="ignore")
+            for name in ("macs", "bytes"):
+                table[name] = table[name].astype(object).where(table[name].notna(), "unknown")
+        self._table.set_frame(table)
+        against = rest[0] if rest else None
+        self._plot.draw(lambda figure: first.plot(figure.subplots(), by=by, depth=depth, against=against), height=210)
+        self._mark_row()
+
+    def _mark_stale(self) -> None:
+        self._stale.mark(self.result is not None and self.result.model is not self.session.model)
+
+    def _mark_row(self) -> None:
+        if self._by.value == "node":
+            self._table.selected = self.session.selected
+
+    def _click(self, _ax: object, _x: float, y: float) -> None:
+        by, depth = _GROUPINGS[self._by.value]
+        labels = slowest_groups([side.to_frame(by=by, depth=depth) for side in self._sides()])
+        if 0 <= round(y) < len(labels):
+            self._table.selected = labels[round(y)]
+            self._pick(labels[round(y)])
+
+    def _pick(self, label: str) -> None:
+        """Select the slowest node of the row."""
+        result = self._sides()[-1]
+        names = result._groups(*_GROUPINGS[self._by.value]).get(label, ())
+        if present := [name for name in names if name in self.session.model._document.nodes]:
+            self.session.selected = max(present, key=result._seconds.__getitem__)
+
+    def _chosen_fix(self) -> tuple[Profile, Finding]:
+        if self.result is None or self.result.model is not self.session.model:
+            raise InspectorError("This fix is for an earlier model. Profile again first.")
+        return self.result, self._fixes[self._fix.value]
+
+    def _measure(self) -> None:
+        result, finding = self._chosen_fix()
+
+        def show(trial: Trial) -> None:
+            self._trial.set(trial_summary(trial))
+
+        self.run_task("Measuring the fix", lambda: result.measure(finding), show)
+
+    def _apply(self) -> None:
+        self.session.editor.apply(self._chosen_fix()[1].fix)
+        self.say("Applied. Profile again to see the two side by side.")
+
+    def _save(self) -> None:
+        self.say(f"Saved {self._sides()[-1].save_trace(self._path.value.strip())}. Open it in Perfetto.")
