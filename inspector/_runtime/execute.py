@@ -38,7 +38,7 @@ class Execution:
     values: Mapping[str, np.ndarray]
     failure: Failure | None = None
     notes: tuple[str, ...] = ()  # one for each way in which this was not a plain onnxruntime run
-    refusal: str | None = None  # what onnxruntime said of the whole model as it is, where it then ran in pieces
+    refusal: str | None = None  # what onnxruntime said of the whole model as it is, where it then ran another way
     fallback_nodes: tuple[str, ...] = ()  # those that onnx.reference ran
 
     @property
@@ -128,7 +128,7 @@ class Runner:
         feeds = {name: self.given[name] for name in names}
         # A session remembers where its random numbers had got to.
         is_random = any(node.op in _RANDOM for node in self.document.nodes.values())
-        flags = {"frugal": frugal, "reuse": not (frugal or is_random or self.runtime.memory_limit), "lenient": False}
+        flags = {"frugal": frugal, "reuse": not (frugal or is_random or self.runtime.memory_limit)}
         try:
             reply = self._ask(pack_whole(self.document), feeds, list(self._keep or ()), **flags)
         except Killed as error:
@@ -142,8 +142,8 @@ class Runner:
             self._refusal = readable(str(error))
             self._suspects.update(names_in(str(error)))
         else:
-            self.store.update(reply["values"])
-            self._made.update(reply["values"])
+            self._take(reply, self.nodes, len(self.nodes))
+            self._refusal = readable(reply["refusal"]) if "refusal" in reply else None
             self.position = len(self.nodes)
 
     def advance(self, stop: int) -> None:
@@ -329,11 +329,21 @@ class Runner:
             if self._needed(name, end):
                 self.store[name] = value
                 self._made.add(name)
+        if reply["containers"]:
+            self._share_items(nodes)
         self._containers.update((name, parse_type(text)) for name, text in reply["containers"].items())
         if "note" in reply:
             self._notes[reply["note"]] = None
         if "reference" in reply:
             self._fallbacks[nodes[0]] = readable(reply["reference"])
+
+    def _share_items(self, nodes: Sequence[Node]) -> None:
+        """Or a list that an unrolled loop appends to would take memory by the square of its length."""
+        for node in nodes:
+            if node.op == "SequenceInsert" and len(node.inputs) == 2 and not node.domain:
+                before, after = node.inputs[0], node.outputs[0]
+                if before in self._made and before in self.store and after in self.store:
+                    self.store[after][:-1] = self.store[before]
 
     def _narrow(self, end: int, message: str) -> None:
         """Only a node that fails on its own, on real values, is blamed: onnxruntime's message is just a hint."""

@@ -37,7 +37,8 @@ class Failure:
 
 def readable(message: str) -> str:
     """onnxruntime's message without its status codes, source paths and C++ signatures."""
-    return " ".join(_NOISE.sub("", message[:4000]).split())
+    text = " ".join(_NOISE.sub("", message[:4000]).split())
+    return text.rpartition(" was false. ")[2] or text  # the C++ condition, where words follow it
 
 
 def names_in(message: str) -> list[str]:

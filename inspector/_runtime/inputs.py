@@ -62,7 +62,8 @@ def prepare_inputs(model: ModelLike, inputs: Any, *, seed: int = 0, dims: Mappin
         if not declared[name].WhichOneof("value"):
             del declared[name]
     wanted = {name: declared[name] for name in graph.input_names}
-    given, notes, feeds = _by_name(opened(inputs), wanted), [], {}
+    notes: list[str] = []
+    given, feeds = _by_name(opened(inputs), wanted), {}
     unused = [name for name in given if name not in declared]
     for name, kind in declared.items():
         if name in given and (given[name] is not None or kind.HasField("optional_type")):

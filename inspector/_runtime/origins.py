@@ -1,7 +1,6 @@
 """Where in a run NaN and infinities first appear. `oi.compare` goes on to say why."""
 
 from collections.abc import Iterator, Mapping
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -20,22 +19,9 @@ from inspector._runtime.statistics import Statistics, statistics
 _MOST = 10  # findings of each kind
 
 
-def nonfinite_findings(
-    document: Document,
-    rows: Mapping[str, Row],
-    values: Mapping[str, Any],
-    node_origins: Mapping[str, str],
-    runtime: Runtime | None,
-    memory: Memory,
-) -> list[Finding]:
+class NonfiniteSearch:
     """`rows` and `values` are those of a run of the flat document, perhaps of one that stopped early."""
-    if not any(row.statistics.nan or row.statistics.inf for row in rows.values()):
-        return []
-    search = _Search(document, rows, values, node_origins, runtime, memory)
-    return [*search.in_given(), *search.overflows(), *search.made("nan"), *search.made("inf")]
 
-
-class _Search:
     def __init__(
         self,
         document: Document,
@@ -47,11 +33,16 @@ class _Search:
     ) -> None:
         self.document, self.rows, self.values, self.node_origins = document, rows, values, node_origins
         self.runtime, self.memory, self.graph = runtime, memory, document.graph
-        self.of = cache(self._statistics)
         self.overflowed: set[Node] = set()
-        self.reaching = self._reaching_outputs()
+        self.reaching: set[str] = set()
 
-    def _statistics(self, name: str) -> Statistics:
+    def findings(self) -> list[Finding]:
+        if not any(row.statistics.nan or row.statistics.inf for row in self.rows.values()):
+            return []
+        self.reaching = self._reaching_outputs()
+        return [*self._in_given(), *self._overflows(), *self._made("nan"), *self._made("inf")]
+
+    def of(self, name: str) -> Statistics:
         return self.rows[name].statistics if name in self.rows else statistics(self.document.constant(name))
 
     def _reaching_outputs(self) -> set[str]:
@@ -76,14 +67,14 @@ class _Search:
     def _name(self, node: Node) -> str:
         return self.node_origins.get(node.name, node.name)
 
-    def in_given(self) -> Iterator[Finding]:
+    def _in_given(self) -> Iterator[Finding]:
         for name in self.graph.input_names:
             found = self.of(name)
             if found.nan or (found.inf and name in self.reaching):
                 message = f"The input {name!r} already holds {found.nan:,} NaN and {found.inf:,} infinities."
                 yield Finding("nonfinite_input", "warning", None, message)
 
-    def made(self, kind: str) -> Iterator[Finding]:
+    def _made(self, kind: str) -> Iterator[Finding]:
         """An infinity that reaches no output is left out: masks are made of them."""
         for node, name in self._births(kind)[:_MOST]:
             reaches, word = name in self.reaching, "NaN" if kind == "nan" else "infinities"
@@ -103,7 +94,7 @@ class _Search:
             severity: Severity = "warning" if reaches or node.reads else "info"
             yield Finding(f"first_{kind}", severity, self._name(node), message)
 
-    def overflows(self) -> Iterator[Finding]:
+    def _overflows(self) -> Iterator[Finding]:
         candidates = [(node, name) for node, name in self._births("inf") if self.rows[name].type.dtype == "float16"]
         effect = None
         for node, name in candidates[:_MOST]:

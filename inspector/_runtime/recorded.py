@@ -29,7 +29,7 @@ class Recorded(ValueStore):
 
     def __setitem__(self, name: str, value: np.ndarray) -> None:
         node = self.unfolded.document.graph.producers.get(name)
-        self.rows[name] = Row.of(value, node, node and self.unfolded.node_origins.get(node.name))
+        self.rows[name] = Row.of(value, node, self.unfolded.node_origins.get(node.name) if node else None)
         if isinstance(value, np.ndarray):
             value = value.view()
             value.flags.writeable = False  # or the statistics would no longer be those of the values
@@ -65,6 +65,8 @@ class Labelled:
             for label in labels.get(flat, ()):
                 copies = self._inner[label]
                 found[label] = Row.stacked([rows[t] for t in copies.tensors if t in rows]) if copies.looped else row
+                if row.node:  # the flat graph's joints have other operators than the node that they stand for
+                    found[label] = replace(found[label], op=self._document.nodes[found[label].node or row.node].op)
         return found
 
     def has(self, name: str) -> bool:

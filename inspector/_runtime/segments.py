@@ -28,9 +28,9 @@ class Packed:
     def request(self, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
         """`frugal`: hold on to no memory. `reuse`: keep the session for the next request.
 
-        `lenient`: adapt versions that onnxruntime lacks. `alone`: this is one node, which onnx.reference may run.
+        `alone`: this is one node, which onnx.reference may run. `types_only`: load it, and say what it would make.
         """
-        options: dict[str, Any] = {"frugal": True, "lenient": True, "alone": False, "types_only": False, **flags}
+        options: dict[str, Any] = {"frugal": True, "alone": False, "types_only": False, **flags}
         # A file that is exported again has the same path and graph, but another key.
         small = sum(source.size for source in self.sources) < _REUSE_BYTES
         options["reuse"] = flags.get("reuse") and small and repr(sorted(source.key for source in self.sources))

@@ -100,7 +100,7 @@ class Stepper:
         wanted = list(names) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
         stops = {name for node in self._nodes for name in self._flat.callers(node.name)}
         for name in wanted:
-            node = self.model._document.node(name)  # type: ignore[arg-type]
+            node = self.model._document.node(name)
             if name not in stops:
                 raise InspectorError(
                     f"{node!r} is inside a branch or a loop, which runs as one step. "

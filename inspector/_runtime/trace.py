@@ -16,7 +16,7 @@ from inspector._runtime.execute import execute
 from inspector._runtime.inputs import prepare_inputs
 from inspector._runtime.memory import Memory, budget_for
 from inspector._runtime.options import Runtime
-from inspector._runtime.origins import nonfinite_findings
+from inspector._runtime.origins import NonfiniteSearch
 from inspector._runtime.recorded import Labelled, Recorded
 from inspector._runtime.rows import Row, nonfinite_overlay, row_table
 from inspector._runtime.unfold import unfold
@@ -101,9 +101,10 @@ def trace(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtim
     recorded = Recorded(unfolded, budget.store)
     recorded.update(feeds)
     execution = execute(unfolded.document, feeds, runtime=runtime, memory=memory, store=recorded)
+    search = NonfiniteSearch(unfolded.document, recorded.rows, recorded, unfolded.node_origins, runtime, memory)
     findings = (
         *(unfolded.in_model(finding) for finding in execution.findings),
-        *nonfinite_findings(unfolded.document, recorded.rows, recorded, unfolded.node_origins, runtime, memory),
+        *search.findings(),
         *(Finding("not_unfolded", "info", None, note) for note in unfolded.notes),
         *prepared.findings,
     )

@@ -21,6 +21,7 @@ from inspector._runtime.renaming import renamed, with_arguments
 from inspector._runtime.store import ValueStore
 
 MOST_ITERATIONS = 1000
+MOST_SEQUENCE_ITERATIONS = 100  # a sequence is copied whole at each iteration
 MOST_LOOP_NODES = 20_000  # that unrolling may add in all
 _CONTROL_FLOW = ("If", "Loop", "Scan")
 
@@ -188,6 +189,8 @@ class _Unfolder:
 
     def _loop(self, node: Node, scope: _Scope) -> None:
         body, (count, condition, *state) = node.bodies["body"], [*map(scope.flat, node.inputs)]
+        if any(value.type.HasField("optional_type") for value in body.inputs):
+            raise _StaysWhole("it carries an optional value")
         trips = self._value(count).item() if count else float("inf")
         always = _passes_through(body, body.input_names[1], body.output_names[0])
         going = bool(self._value(condition).item()) if condition else True
@@ -238,8 +241,10 @@ class _Unfolder:
 
     def _reserve(self, body: Graph, trips: float, done: int = 0) -> None:
         report("Unrolling a loop", done)
-        if done + trips > MOST_ITERATIONS:
-            raise _StaysWhole(f"it makes more than {MOST_ITERATIONS:,} iterations")
+        has_sequence = any(value.type.HasField("sequence_type") for value in body.inputs)
+        most = MOST_SEQUENCE_ITERATIONS if has_sequence else MOST_ITERATIONS
+        if done + trips > most:
+            raise _StaysWhole(f"it makes more than {most:,} iterations")
         if self.loop_nodes + trips * len(body.nodes) > MOST_LOOP_NODES:
             raise _StaysWhole(f"the model's loops would unroll to more than {MOST_LOOP_NODES:,} nodes")
         self.loop_nodes += int(max(trips, 0)) * len(body.nodes)
@@ -288,7 +293,7 @@ class _Unfolder:
 
     def _stack(self, node: Node, scope: _Scope, tensors: Sequence[str], axis: int) -> str:
         axes, options = (
-            ([self._weight(node, np.int64([axis]))], {}) if self.opsets[""] >= 13 else ([], {"axes": [axis]})
+            ([self._weight(node, np.array([axis], np.int64))], {}) if self.opsets[""] >= 13 else ([], {"axes": [axis]})
         )
         rows = [self._joint(node, scope, "Unsqueeze", [tensor, *axes], None, **options) for tensor in tensors]
         return self._joint(node, scope, "Concat", rows, axis=axis)

@@ -63,7 +63,7 @@ class StepperPanel(Panel):
         return self.session.what_changed(self.stepper.model, conditions)
 
     def _toggle_breakpoint(self) -> None:
-        name = self.session.selected
+        name = str(self.session.selected)
         if name in self._breakpoints:
             del self._breakpoints[name]
         else:
@@ -140,7 +140,7 @@ class StepperPanel(Panel):
 
     def _follow_selection(self) -> None:
         tensor = self.session.selected_tensor
-        if self.stepper and tensor != self._table.selected and tensor in self.stepper._store:
+        if self.stepper and tensor and tensor != self._table.selected and tensor in self.stepper._store:
             self._show_value(tensor)
 
     def _show_value(self, tensor: str) -> None:

@@ -143,6 +143,18 @@ def test_a_loop_that_builds_a_sequence(opset):
     }"""
     trace = oi.trace(parse(text, opset=opset), (X, 2))
     assert trace["y"].tolist() == trace["m"].ravel().tolist() == [-1, 2, -1, 2]
+    assert trace["e"][0][0] is trace["e"][1][0]
+
+
+def test_a_loop_that_carries_an_optional_stays_whole():
+    text = """g (optional(float[2]) x, int64 n) => (optional(float[2]) y) {
+        y = Loop(n, "", x) <body = b (int64 i, bool c, optional(float[2]) a) => (bool d, optional(float[2]) e) {
+            d = Identity(c)  got = OptionalGetElement(a)  flipped = Neg(got)  e = Optional(flipped)
+        }>
+    }"""
+    trace = oi.trace(parse(text, opset=16), (X, 3))
+    assert trace["y"].tolist() == [-1, 2]
+    assert "optional" in findings(trace, "not_unfolded")[0].message
 
 
 def test_a_scan_keeps_its_axes_and_directions():

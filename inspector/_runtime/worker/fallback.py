@@ -16,7 +16,7 @@ _TOO_NEW = re.compile(r"Unsupported model IR version|official released onnx opse
 _LACKING = re.compile(
     r"NOT_IMPLEMENTED|not a registered function|No Op registered|is deprecated in|Type Error|"
     r"unsupported|not (currently |yet )?(be )?(support|implement)|only support|"
-    r"MLDataType for|construct locale|Invalid tensor data type",
+    r"MLDataType for|construct locale|must have the shape set|Invalid tensor data type",
     re.IGNORECASE,
 )
 _OLDEST_OPSET = 7  # that onnxruntime has kernels for
@@ -28,11 +28,11 @@ def run_otherwise(request: dict[str, Any], error: Exception) -> dict[str, Any]:
         raise error
     import onnx
 
-    model = onnx.load_from_string(request["model"])
+    model, refusal = onnx.load_from_string(request["model"]), str(error)
     for adapt in (_lowered, _raised):
         if adapted := adapt(model):
             try:
-                return {**run_model(adapted[0].SerializeToString(), request), "note": adapted[1]}
+                return {**run_model(adapted[0].SerializeToString(), request), "note": adapted[1], "refusal": refusal}
             except Exception as again:
                 error = again
     if request["alone"] and (_TOO_NEW.search(str(error)) or _LACKING.search(str(error))):

@@ -32,8 +32,6 @@ def run(request: dict[str, Any]) -> dict[str, Any]:
     except BadSettings:
         raise
     except Exception as error:
-        if not request["lenient"]:
-            raise
         from inspector._runtime.worker.fallback import run_otherwise
 
         return run_otherwise(request, error)

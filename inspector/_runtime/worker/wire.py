@@ -25,7 +25,7 @@ def receive(stream: IO[bytes]) -> Any:
     return _decode(json.loads(_read(stream, length)), stream)
 
 
-def raw_bytes(array: np.ndarray) -> np.ndarray:
+def raw_bytes(array: np.ndarray | np.generic) -> np.ndarray:
     """The array's bytes in row-major order. A view of it where it is contiguous."""
     return np.ascontiguousarray(array).reshape(-1).view(np.uint8)
 
