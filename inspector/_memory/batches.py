@@ -1,25 +1,23 @@
 """The largest batch that fits a budget."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from inspector._edit.apply import edited_document
 from inspector._graph.binding import bind
-from inspector._graph.edits import Edit
 from inspector._graph.errors import InspectorError
 from inspector._memory.arena import arena_size, place
 from inspector._memory.lifetimes import Lifetimes, graph_lifetimes
 from inspector._model.model import Model
 from inspector._runtime.sizing import tensor_sizes
 
-AtBatch = Callable[[int], Lifetimes]
+BATCHES = (2, 3, 4)  # BatchNorm cannot train on one
 
 
-def largest_batch(at_batch: AtBatch, budget: int) -> int:
+def largest_batch(at_batches: Sequence[Lifetimes], budget: int) -> int:
     """Three batches give each tensor's size at any other, also where it grows with the square."""
-    two, three, four = (at_batch(batch) for batch in (2, 3, 4))  # BatchNorm cannot train on one
+    two, three, four = at_batches
     if not len(two.sizes) == len(three.sizes) == len(four.sizes):
         raise InspectorError("The model runs other operations at other batch sizes. Plan each size on its own.")
     slope, bend = three.sizes - two.sizes, np.maximum(four.sizes - 2 * three.sizes + two.sizes, 0)
@@ -51,22 +49,29 @@ def _last_true(fits: Callable[[int], bool], high: int) -> int:
     return low
 
 
-def model_at_batch(model: Model, batch: int) -> Lifetimes:
+def model_at_batches(model: Model, tensors: Lifetimes) -> list[Lifetimes]:
     """For a model whose inputs have sizes. The batch is the first axis of the inputs that agree on it."""
     shapes = {name: shape for name in model.inputs if (shape := model._type(name).shape)}
     size = next((shape[0] for shape in shapes.values()), None)
-    wanted = {name: (batch, *shape[1:]) for name, shape in shapes.items() if shape[0] == size}
-    try:
-        document = edited_document(model, [Edit("make_batch_dynamic")])  # frees sizes frozen into Reshapes
-    except InspectorError:
-        document = model._document
-    resized = Model(bind(document, shapes | wanted))
+    if not isinstance(size, int) or not size:
+        return [tensors] * len(BATCHES)
     known = {(finding.rule, finding.node) for finding in model._shapes.findings}
-    for finding in resized._shapes.findings:
-        if finding.severity == "error" and (finding.rule, finding.node) not in known:
-            raise InspectorError(
-                f"The model is fixed to batch {size}. At {batch}: {finding.message} Export it with a dynamic batch."
-            )
-    sizes = tensor_sizes(resized)
-    sizes.require_all(resized)
-    return graph_lifetimes(resized._document.graph, sizes)
+    found = []
+    for batch in BATCHES:
+        wanted = {name: (batch, *shape[1:]) for name, shape in shapes.items() if shape[0] == size}
+        resized = Model(bind(model._document, shapes | wanted))
+        if any(f.severity == "error" and (f.rule, f.node) not in known for f in resized._shapes.findings):
+            return _as_if_exported_again(model, tensors, size)
+        sizes = tensor_sizes(resized)
+        sizes.require_all(resized)
+        found.append(graph_lifetimes(resized._document.graph, sizes))
+    return found
+
+
+def _as_if_exported_again(model: Model, tensors: Lifetimes, size: int) -> list[Lifetimes]:
+    """The batch is frozen into the graph. What depends on an input, or starts with that axis, grows with it."""
+    graph = model._document.graph
+    varying = {name for node in graph.downstream(graph.input_names) for name in node.outputs}
+    grows = np.array([name in varying or (model._type(name).shape or ())[:1] == (size,) for name in tensors.names])
+    each = -(-tensors.sizes // size)
+    return [replace(tensors, sizes=np.where(grows, each * batch, tensors.sizes)) for batch in BATCHES]

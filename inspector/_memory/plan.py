@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import cache, cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +16,7 @@ from inspector._graph.frames import frame
 from inspector._graph.plain import plain
 from inspector._graph.types import bytes_text
 from inspector._memory.arena import arena_size, place
-from inspector._memory.batches import AtBatch, largest_batch, model_at_batch
+from inspector._memory.batches import BATCHES, largest_batch, model_at_batches
 from inspector._memory.lifetimes import Lifetimes, graph_lifetimes, is_weight, peak_in_order, step_lifetimes
 from inspector._memory.proof import run_in_arena
 from inspector._memory.savings import better_order, peak_in_place
@@ -48,7 +48,8 @@ def plan_memory(model: Any, inputs: Any = None, *, loss: Callable[[Any], Any] | 
     weights = [*graph.weight_names, *(node.outputs[0] for node in graph.nodes if is_weight(node))]
     weight_bytes = sum(size for name in weights if isinstance(size := bound._type(name).nbytes, int))
     tensors = graph_lifetimes(graph, sizes)
-    return MemoryPlan(given, weight_bytes, tuple(notes), tensors, place(tensors), partial(model_at_batch, bound), bound)
+    at_batches = cache(lambda: model_at_batches(bound, tensors))
+    return MemoryPlan(given, weight_bytes, tuple(notes), tensors, place(tensors), at_batches, bound)
 
 
 def _plan_training(module: Any, inputs: Any, loss: Callable[[Any], Any] | None) -> MemoryPlan:
@@ -57,10 +58,11 @@ def _plan_training(module: Any, inputs: Any, loss: Callable[[Any], Any] | None) 
     step = training_step(module, inputs, loss)
     tensors = step_lifetimes(step)
 
-    def at_batch(batch: int) -> Lifetimes:
-        return step_lifetimes(training_step(module, inputs, loss, batch))
+    @cache
+    def at_batches() -> list[Lifetimes]:
+        return [step_lifetimes(training_step(module, inputs, loss, batch)) for batch in BATCHES]
 
-    return MemoryPlan(None, step.parameter_bytes, tuple(step.notes), tensors, place(tensors), at_batch, None)
+    return MemoryPlan(None, step.parameter_bytes, tuple(step.notes), tensors, place(tensors), at_batches, None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -72,7 +74,7 @@ class MemoryPlan:
     notes: tuple[str, ...]
     _tensors: Lifetimes
     _offsets: np.ndarray
-    _at_batch: AtBatch
+    _at_batches: Callable[[], list[Lifetimes]]
     _bound: Model | None  # the model at the planned sizes
 
     @property
@@ -189,7 +191,8 @@ class MemoryPlan:
 
     def largest_batch(self, budget: float) -> int:
         """The largest batch whose `arena_bytes` is within this many bytes; 0 if not even one fits."""
-        return largest_batch(self._at_batch, checked_budget(budget))
+        limit = checked_budget(budget)
+        return largest_batch(self._at_batches(), limit)
 
     def run(self, inputs: Any = None, *, runtime: Runtime | None = None) -> dict[str, Any]:
         """Prove the plan: run node by node with each tensor stored at its offset, and return the outputs."""

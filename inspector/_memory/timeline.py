@@ -96,7 +96,7 @@ class Timeline:
         total = memory + remade
         during = self._during_recomputation(segments, maker, reader, again)
         cost = 0.0
-        for number in np.flatnonzero(asked[:count] < length):
+        for number in np.flatnonzero(asked[:count] < length).tolist():
             start, stop, at = starts[number], stops[number], asked[number]
             cost += self.cost_before[min(stop, self.step.forward)] - self.cost_before[start]
             total[at] = max(total[at], memory[at] - newborn[at] + during[start:stop].max(initial=0))

@@ -12,10 +12,11 @@ from collections.abc import Iterable, Mapping
 from onnx import ModelProto, NodeProto
 
 from inspector._graph.document import Document, walk_nodes
-from inspector._graph.graph import Node
+from inspector._graph.graph import Node, copied
 
 _LAYOUT_CHANGES = ("ReorderInput", "ReorderOutput", "MemcpyFromHost", "MemcpyToHost")
 _FAMILIES = {"ConvTranspose": "ConvTranspose", "Conv": "Conv", "MatMul": "MatMul", "Gemm": "MatMul"}
+_WIDENED = "InsertedPrecisionFreeCast_"  # before the name of a float16 tensor that the CPU computes in float32
 _TOKEN = re.compile(r"(_token_\d+)+$")
 _NAMED_AFTER_A_TENSOR = re.compile(r"(.+?)(_bn|_mul)?_nchwc")
 _NAMED_AFTER_A_NODE = re.compile(r"(?:fused )?(.+?)(/\w+(Fusion|Transformer)/?)*")
@@ -28,11 +29,26 @@ def _family(op: str) -> str:
 
 def attribute(document: Document, optimized: ModelProto, ran: Mapping[str, str]) -> dict[str, tuple[Node, ...]]:
     """The nodes of each kernel that ran, given as name and operator. One that cannot be placed has none."""
-    return _Matcher(document, optimized).match(ran)
+    return _Matcher(document, _named_kernels(optimized, ran)).match(ran)
+
+
+def _named_kernels(optimized: ModelProto, ran: Mapping[str, str]) -> dict[str, NodeProto]:
+    """By their names in the profile. It makes one up for a kernel that has none, as in an expanded function."""
+    kernels = list(walk_nodes(optimized.graph.node))
+    named = {kernel.name for kernel in kernels}
+    spare: dict[str, deque[str]] = {}
+    for name, op in ran.items():
+        if name not in named:
+            spare.setdefault(op, deque()).append(name)
+    for position, kernel in enumerate(kernels):
+        if not kernel.name:
+            kernels[position] = copied(kernel)
+            kernels[position].name = spare[kernel.op_type].popleft() if spare.get(kernel.op_type) else f"#{position}"
+    return {kernel.name: kernel for kernel in kernels}
 
 
 class _Matcher:
-    def __init__(self, document: Document, optimized: ModelProto) -> None:
+    def __init__(self, document: Document, kernels: Mapping[str, NodeProto]) -> None:
         graphs = list(document.graph.graphs())
         self.nodes = {node.name: node for graph in graphs for node in graph.ordered}
         self.makers = {name: node for node in self.nodes.values() for name in node.outputs if name}
@@ -40,9 +56,9 @@ class _Matcher:
         for node in self.nodes.values():
             for name in node.inputs:
                 self.readers.setdefault(name, []).append(node)
-        self.kernels = {kernel.name: kernel for kernel in walk_nodes(optimized.graph.node)}
+        self.kernels, self.document = kernels, document
         self.kernel_of = {name: kernel for kernel in self.kernels.values() for name in kernel.output if name}
-        self.surviving = {name for kernel in self.kernels.values() for name in (*kernel.input, *kernel.output)}
+        self.surviving = {n.removeprefix(_WIDENED) for k in self.kernels.values() for n in (*k.input, *k.output)}
         self.constant: set[Node] = set()
         for node in self.nodes.values():
             known = (n in document.graph.weight_names or self.makers.get(n) in self.constant for n in node.reads)
@@ -56,7 +72,7 @@ class _Matcher:
         for kernel in computing:
             self._claim(kernel, self._named_after(kernel))
         for kernel in computing:
-            self._claim(kernel, (self.makers[name] for name in kernel.output if name in self.makers))
+            self._claim(kernel, self._makers_of(kernel))
         for kernel in computing:
             if not self.found[kernel.name]:
                 self._claim(kernel, self._next_of_its_family(kernel))
@@ -66,8 +82,18 @@ class _Matcher:
         # A provider may run kernels that the saved graph does not show.
         named = {name: [self.nodes[name]] for name in ran if name in self.nodes and name not in self.found}
         position = {node: at for at, node in enumerate(self.nodes.values())}
-        found = named | self.found
+        found = {name: nodes for name, nodes in (named | self.found).items() if self._may_be(ran.get(name, ""), nodes)}
         return {name: tuple(sorted(found.get(name, ()), key=position.__getitem__)) for name in ran}
+
+    def _may_be(self, op: str, nodes: Iterable[Node]) -> bool:
+        """A convolution's or a product's time is left without a node rather than given to an Add."""
+        return _family(op) not in _FAMILIES or any(
+            _family(node.op) in _FAMILIES or "Attention" in node.op or self.document.function_of(node) for node in nodes
+        )
+
+    def _makers_of(self, kernel: NodeProto) -> list[Node]:
+        names = (name.removeprefix(_WIDENED) for name in kernel.output)
+        return [self.makers[name] for name in names if name in self.makers]
 
     def _claim(self, kernel: NodeProto, nodes: Iterable[Node]) -> None:
         for node in nodes:
@@ -76,7 +102,7 @@ class _Matcher:
                 self.found[kernel.name].append(node)
 
     def _named_after(self, kernel: NodeProto) -> list[Node]:
-        name = kernel.name if kernel.name in self.nodes else _TOKEN.sub("", kernel.name)
+        name = kernel.name if kernel.name in self.nodes else _TOKEN.sub("", kernel.name).removeprefix(_WIDENED)
         if name not in self.nodes and (parts := _NAMED_AFTER_A_TENSOR.fullmatch(name)):
             stems = (parts[1] + (parts[2] or ""), parts[1])
             return [self.makers[stem] for stem in stems if stem in self.makers][:1]
@@ -104,8 +130,8 @@ class _Matcher:
         found, pending = [], list(tensors)
         while pending:
             name = pending.pop()
-            if name in self.readers or name not in self.kernel_of:
-                found.append(name)
+            if name.removeprefix(_WIDENED) in self.readers or name not in self.kernel_of:
+                found.append(name.removeprefix(_WIDENED))
             elif nodes := self.found[self.kernel_of[name].name]:
                 found += (output for node in nodes for output in node.outputs)
             else:
@@ -129,7 +155,7 @@ class _Matcher:
         """What follows a convolution in a blocked layout (a residual sum, an activation) runs inside it."""
         order = {name: at for at, name in enumerate(self.kernels)}
         for node in self.nodes.values():
-            if node not in self.owner and node not in self.constant:
+            if node not in self.owner and node not in self.constant and _family(node.op) not in _FAMILIES:
                 makers = (self.makers.get(name) for name in node.inputs if name not in self.surviving)
                 names = [self.owner[maker] for maker in makers if maker in self.owner]
                 if names := [name for name in names if _family(self.kernels[name].op_type) in _FAMILIES]:
@@ -140,7 +166,7 @@ class _Matcher:
         kernels = list(self.kernels.values())
         users = {name: kernel for kernel in reversed(kernels) for name in kernel.input if name}
         for kernel in kernels:
-            if not self.found[kernel.name] and (made := [self.makers[n] for n in kernel.output if n in self.makers]):
+            if not self.found[kernel.name] and (made := self._makers_of(kernel)):
                 self.found[kernel.name] = self.found[self.owner[made[0]]] if made[0] in self.owner else made
         for sequence, neighbours, side in ((kernels[::-1], users, "output"), (kernels, self.kernel_of, "input")):
             for kernel in sequence:

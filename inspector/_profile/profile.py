@@ -177,7 +177,7 @@ class Profile:
         groups = self._groups(by, depth)
         if by == "node":
             return frame(self._rows, ("node", "op", "module", *_MEASURES, "kernel"))
-        rows = [(key, len(names), *self._measures(names)) for key, names in groups.items()]
+        rows: list[tuple[Any, ...]] = [(key, len(names), *self._measures(names)) for key, names in groups.items()]
         return frame(sorted(rows, key=lambda row: -row[2]), (by, "nodes", *_MEASURES))
 
     def kernels(self) -> pd.DataFrame:

@@ -146,7 +146,8 @@ def _only_moves_data(sizes: _Sizes) -> int:
 _PER_ELEMENT = {
     1: "Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Ceil Cos "
     "Cosh CumSum Div Equal Erf Exp Floor Greater GreaterOrEqual IsInf IsNaN Less LessOrEqual Log Mod Mul Neg Not Or "
-    "Pow Reciprocal Relu Round Sigmoid Sign Sin Sinh Sqrt Sub Tan Tanh ThresholdedRelu Xor",
+    "Pow QLinearAdd QLinearMul QLinearSigmoid Reciprocal Relu Round Sigmoid Sign Sin Sinh "
+    "Sqrt Sub Tan Tanh ThresholdedRelu Xor",
     2: "BatchNormalization Clip DequantizeLinear LeakyRelu PRelu QuantizeLinear Softplus Swish",
     4: "Celu DynamicQuantizeLinear Elu HardSigmoid Mish RMSNormalization Selu SimplifiedLayerNormalization Softsign",
     5: "BiasGelu FastGelu Gelu HardSwish LogSoftmax QuickGelu Softmax",
@@ -167,7 +168,8 @@ def _variadic(sizes: _Sizes) -> int:
 
 @_counts(
     _OTHER_OPERATIONS,
-    "ArgMax ArgMin GlobalAveragePool GlobalLpPool GlobalMaxPool ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp "
+    "ArgMax ArgMin GlobalAveragePool GlobalLpPool GlobalMaxPool QLinearGlobalAveragePool "
+    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp "
     "ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum ReduceSumSquare",
 )
 def _reduction(sizes: _Sizes) -> int:

@@ -123,7 +123,7 @@ def _without_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any, 
 def _with_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> Step:
     try:
         with _stand_in(module, lambda tensor: tensor.detach().clone()) as convert:
-            step = trace_step(module, *convert((args, kwargs)), loss, psutil.virtual_memory().available // 2)
+            step = trace_step(module, convert(args), convert(kwargs), loss, psutil.virtual_memory().available // 2)
     except InspectorError:
         raise
     except Exception as error:

@@ -6,6 +6,7 @@ import pytest
 from matplotlib.figure import Figure
 
 import inspector as oi
+from inspector._profile.attribution import attribute
 from inspector._profile.trial import judge
 from tests.support import parse
 
@@ -75,6 +76,24 @@ def test_a_fused_activation_and_norm_are_traced_and_a_removed_node_has_no_time()
     assert {"div", "erf", "plus", "times", "half"} <= set(nodes["Gelu"]) and "product" not in nodes["Gelu"]
     assert nodes["SkipLayerNormalization"] == ("skip", "norm")
     assert result.to_frame().seconds["turn"] == 0 and result.to_frame().kernel["turn"] is None
+
+
+def test_float16_convolutions_keep_their_time_although_the_cpu_widens_them():
+    editor = oi.Editor(residual())
+    editor.to_float16()
+    result = oi.profile(editor.model, runs=1)
+    kernels, ops = result.kernels(), result.model.nodes().op
+    convs = [
+        [name for name in nodes if ops[name] == "Conv"] for nodes in kernels[kernels.op.str.contains("Conv")].nodes
+    ]
+    assert convs == [["/stem/conv/Conv"], ["/block/wide/Conv"], ["/head/Conv"]] and result.attributed == 1
+
+
+def test_a_convolution_that_cannot_be_placed_is_not_given_to_its_neighbour():
+    model = oi.load(parse("g (float[4] x) => (float[4] y) { [act] y = Relu(x) }"))
+    optimized = parse("g (float[4] x) => (float[4] y) { [made] t = Conv(x, x) [act] y = Relu(t) }")
+    kernels = attribute(model._document, optimized, {"made": "Conv", "act": "Relu"})
+    assert kernels == {"made": (), "act": (model._document.node("act"),)}
 
 
 def test_without_the_optimiser_each_node_is_a_kernel_even_if_unnamed():
