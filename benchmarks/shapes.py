@@ -83,7 +83,7 @@ def zoo_table(paths):
         named = {dim for name in model.inputs for dim in model._type(name).shape}
         check = oi.check_shapes(model, dims={name: size for name, size in SIZES.items() if name in named})
         actual = check.to_frame()["actual"].dropna().to_dict()
-        proto = model._document.skeleton()
+        proto = model.to_proto()
         peers = [cell(peer_counts(infer, proto, actual)) for infer in (by_onnx, by_onnxruntime)]
         print(f"| {path.stem} | {len(actual):,} | {cell(Counter(check.counts))} | {' | '.join(peers)} |", flush=True)
 

@@ -69,7 +69,7 @@ def lint(
         if wanted and "equivalent_form" not in ignored:
             findings += _equivalent_forms(meter, wanted, findings)
     findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
-    return Lint(subject.model, tuple(findings), wanted and str(wanted), partitions, tuple(notes))
+    return Lint(subject.model, tuple(findings), str(wanted) if wanted else None, partitions, tuple(notes))
 
 
 def _checked_ids(ignore: str | Iterable[str]) -> set[str]:

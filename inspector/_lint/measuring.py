@@ -9,6 +9,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import numpy as np
+
 from inspector._compare.movement import output_movement
 from inspector._edit.apply import apply_edits
 from inspector._graph.document import Document
@@ -27,7 +29,7 @@ from inspector._runtime.store import ValueStore
 _KEPT_IN_MEMORY = 256 << 20  # of recorded values; the rest go to disk
 _LARGEST_TENSOR = 1 << 30  # a model with a larger one is not run unasked
 _ROUNDING = {"AveragePool", "ConvTranspose", "LpPool", "MaxPool", "Resize", "Upsample"}
-_BATCH = 256  # fixes that are tried together
+_MOST_WORK = 500_000  # fixes of one rule times nodes: trying a fix goes over the whole graph
 
 
 @dataclass(frozen=True)
@@ -82,16 +84,37 @@ class Meter:
     def measured(self, findings: Sequence[Finding]) -> list[Finding]:
         """The findings, each fix with its effect. One that cannot be applied is withdrawn."""
         by_rule: dict[str, list[Finding]] = {}
-        for finding in findings:
-            if finding.fix and finding.changes_outputs is None:
-                by_rule.setdefault(finding.rule, []).append(finding)
         effects: dict[int, Effect] = {}
-        for group in by_rule.values():
-            for start in range(0, len(group), _BATCH):
-                report("Measuring fixes", len(effects), sum(map(len, by_rule.values())))
-                batch = group[start : start + _BATCH]
-                effects |= zip(map(id, batch), self._effects([finding.fix for finding in batch]))
+        for finding in findings:
+            if finding.fix and self._removes_nothing_of_effect(finding.fix):
+                effects[id(finding)] = self._identical
+            elif finding.fix:
+                by_rule.setdefault(finding.rule, []).append(finding)
+        most = max(_MOST_WORK // (len(self.subject.document.nodes) + 1), 8)
+        for done, group in enumerate(by_rule.values()):
+            report("Measuring fixes", done, len(by_rule))
+            effects |= zip(map(id, group), self._effects([finding.fix for finding in group[:most]]))
+            later = Effect(None, f"The fix was not measured: in a model this large, only the first {most:,} are.")
+            effects |= dict.fromkeys(map(id, group[most:]), later)
         return [with_effect(found, effects[id(found)]) if id(found) in effects else found for found in findings]
+
+    @property
+    def _identical(self) -> Effect:
+        return Effect(False, f"{self._origin}: with the fix, the outputs are identical.")
+
+    def _removes_nothing_of_effect(self, fix: tuple[Edit, ...]) -> bool:
+        """Whether it removes a chain of nodes that gave out, in the run, exactly what went in."""
+        if any(edit.method != "remove" for edit in fix) or isinstance(values := self._baseline, str):
+            return False
+        first, last = (self.subject.document.nodes[edit.args[0]] for edit in (fix[0], fix[-1]))
+        a, b = values.get(first.inputs[0]), values.get(last.outputs[0])
+        if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray) or first not in self._in_main_graph:
+            return False
+        return (a.dtype, a.shape) == (b.dtype, b.shape) and a.tobytes() == b.tobytes()
+
+    @cached_property
+    def _in_main_graph(self) -> frozenset[Node]:
+        return frozenset(self.subject.graph.nodes)
 
     def _effects(self, fixes: list[tuple[Edit, ...]]) -> list[Effect]:
         """Most fixes leave every value as it is, and one run shows that for many."""
@@ -130,15 +153,14 @@ class Meter:
     @cached_property
     def _resized(self) -> "Meter | None":
         """A second meter, for made-up inputs of other sizes, if the model runs on those."""
-        model, sizes = self.subject.model, {}
+        model = self.subject.model
+        sizes: dict[str, int] = {}
         for name in model.inputs if self._given is None else ():
             shape = model._type(name).shape
             pairs = zip(shape[1:], self._values[name].shape[1:]) if shape else ()
             sizes |= {axis: size for axis, size in pairs if isinstance(axis, str) and axis.isidentifier()}
-        for grown in (
-            {axis: size + 1 for axis, size in sizes.items()},
-            {axis: size * 2 for axis, size in sizes.items()},
-        ):
+        for times, more in ((1, 1), (2, 0)):
+            grown = {axis: size * times + more for axis, size in sizes.items()}
             meter = Meter(self.subject, None, self.runtime, {**grown, **self._sizes})
             if grown and not isinstance(meter._baseline, str):
                 meter._origin += " with " + ", ".join(f"{axis}={size}" for axis, size in grown.items())
@@ -163,7 +185,7 @@ class Meter:
         near = execute(after, values, nodes=changed, keep=shared, runtime=self.runtime)
         moves = [] if near.failure else [output_movement({n: values[n]}, {n: near.values[n]}) for n in shared]
         if not near.failure and all(move.identical for move in moves):
-            return Effect(False, f"{origin}: with the fix, the outputs are identical.")
+            return self._identical
         if not whole:
             return None
         affected = {*changed, *graph.downstream(name for node in changed for name in node.outputs)}

@@ -80,7 +80,8 @@ def check_shapes(
     given = prepare_inputs(model, inputs, dims=dims)
     run = execute(model._document, given.feeds, runtime=runtime, memory="mid", store=ValueStore(64 << 20))
     axes, findings = _axis_sizes(model, given.feeds)
-    rows, wrong = [], set()
+    rows = []
+    wrong: set[str] = set()
     for node in graph.ordered:
         for name in filter(None, node.outputs):
             value = inferred.get(name, UNKNOWN)

@@ -22,8 +22,8 @@ from inspector._shapes.values import ABSENT, MAX_RANK, UNKNOWN, Value, is_follow
 if TYPE_CHECKING:
     from inspector._shapes.walk import Bodies
 
-# What a rule may run into on a node that no schema check has covered. Its outputs are then unknown.
-MALFORMED: tuple[type[Exception], ...] = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
+# The others are what a rule may run into on a malformed node that no schema check covers. Its outputs are unknown.
+GIVING_UP = (Undetermined, ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 def is_standard(domain: str) -> bool:
@@ -53,7 +53,7 @@ def infer_node(
             outputs = _apply_rule(Call(node, inputs, signature.version, bodies), elements)
         except Mismatch as mismatch:
             finding = Finding("shape_mismatch", "error", node.name, f"{node} {mismatch}.{_received(node, inputs)}")
-        except (Undetermined, *MALFORMED):
+        except GIVING_UP:
             pass
     outputs += (_shapeless(signature, position, elements[position]) for position in range(len(outputs), count))
     return outputs, finding
@@ -70,7 +70,7 @@ def _apply_rule(call: Call, elements: Sequence[int]) -> list[Value]:
         try:
             with np.errstate(all="ignore"):
                 outputs[0] = _with_contents(outputs[0], fold(call, outputs[0].shape))
-        except (Undetermined, *MALFORMED):
+        except GIVING_UP:
             pass
     return outputs
 

@@ -153,7 +153,7 @@ def evaluate(size: Size | None, axes: Mapping[str, int]) -> int | None:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return math.prod(sizes)  # type: ignore[arg-type]
+    return math.prod(sizes)
 
 
 def ceil_divide(size: Size, divisor: Size) -> Size:

@@ -31,7 +31,9 @@ def duplicate_producers(graph: Graph, repeated: Collection[str]) -> Iterator[Fin
     for name, found in makers.items():
         node = graph.producers.get(name)
         message = f"The tensor {name!r} comes from {' and from '.join(found[:4])}, but may be defined only once."
-        yield Finding("duplicate_producer", "error", node and node.name, f"{message} Remove or rename all but one.")
+        yield Finding(
+            "duplicate_producer", "error", node.name if node else None, f"{message} Remove or rename all but one."
+        )
 
 
 def dangling_inputs(root: Graph) -> Iterator[Finding]:

@@ -14,7 +14,7 @@ _MAX_EXPLAINED = 20  # each input costs a walk of the graph
 
 def with_unbound_inputs(graph: Graph, values: Mapping[str, Value], findings: list[Finding]) -> list[Finding]:
     """The findings, with the failures that one shapeless input causes told as one, and how to bind it."""
-    bare = [name for name in graph.input_names if not values[name].shape and not values[name].container]
+    bare = [name for name in graph.input_names if name and not values[name].shape and not values[name].container]
     for name in bare[:_MAX_EXPLAINED]:
         is_scalar = values[name].shape == ()
         if is_scalar and not findings:

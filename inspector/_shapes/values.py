@@ -102,8 +102,8 @@ def declared(proto: TypeProto) -> Value:
         inner = proto.map_type.value_type if kind == "map_type" else getattr(proto, kind).elem_type
         return holding(kind.removesuffix("_type"), declared(inner))
     known = TensorType.of(proto)
-    shape = known.shape and tuple(named(dim) if isinstance(dim, str) else dim for dim in known.shape)
-    return tensor(known.elem_type, shape)
+    sizes = tuple(named(dim) if isinstance(dim, str) else dim for dim in known.shape or ())
+    return tensor(known.elem_type, None if known.shape is None else sizes)
 
 
 def holding(container: str, element: Value) -> Value:

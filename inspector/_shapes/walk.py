@@ -56,7 +56,8 @@ class Walk:
 
     def main(self, earlier: Pass) -> Pass:
         graph, result = self.document.graph, Pass()
-        for name, proto in (*graph.initializers.items(), *((value.name, value) for value in graph.fed)):
+        protos: dict[str, Any] = {**graph.initializers, **{value.name: value for value in graph.fed}}
+        for name, proto in protos.items():
             origin = earlier.origins.get(name)
             if origin is None or origin[0] is not proto:
                 value = stored(proto) if name in graph.initializers else declared(proto.type).settled()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from pathlib import Path
 
 import ipywidgets
 
@@ -16,6 +17,7 @@ from inspector._views.html import findings_list, note, paragraph, tag
 from inspector._widgets.controls import StaleNote, Text, button, labelled, on_change, row, set_visible, styled
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
+from inspector._widgets.source import path_field, typed_path
 from inspector._widgets.table import Table
 
 _OWN_FILE = "file"
@@ -33,17 +35,18 @@ class FindingsPanel(Panel):
         self.result: Lint | None = None
         options = [("none", ""), *((name, name) for name in builtin_names()), ("a file…", _OWN_FILE)]
         self._target = labelled("Target", ipywidgets.Dropdown(options=options), 130)
-        self._path = ipywidgets.Text(placeholder="Path of a target file, then Enter", continuous_update=False)
+        self._path = path_field("File", (".toml",))
         self._fix_all = button("Apply all safe fixes", self.guarded(self._apply_safe), tooltip=_SAFE)
         self._undo = button("Undo", self.guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
+        styled(self._undo, "oi-alone-only")
         self._fix = button("Apply this fix", self.guarded(self._apply_selected), primary=True)
         self._summary, self._stale, self._detail, self._notes = Text(), StaleNote(), Text(), Text(muted=True)
         hints = {"fix": _SAFE}
         self._table = Table(
             on_select=self.guarded(self._select), page_size=8, tones=_TONES, hints=hints, show_index=False, empty=""
         )
-        for control in (self._target, self._path):
-            on_change(control, self.guarded(lambda _: self._check()))
+        on_change(self._target, self.guarded(lambda _: self._check()))
+        on_change(self._path, self.guarded(lambda _: self._own_file() and self._check()))
         self.set_body(
             row(self._target, self._path, self._fix_all, self._undo),
             self._stale,
@@ -56,11 +59,13 @@ class FindingsPanel(Panel):
         self._refresh()
         self.follow(self._check, "model", "inputs", "runtime")
 
+    def _own_file(self) -> Path | None:
+        """The target file, once its whole name has been typed."""
+        return typed_path(self._path) if self._path.value.strip('" ').lower().endswith(".toml") else None
+
     def _check(self) -> None:
-        session, own_file = self.session, self._target.value == _OWN_FILE
-        model, inputs, runtime = session.model, session.inputs, session.runtime
-        target = (self._path.value.strip().strip('"') if own_file else self._target.value) or None
-        set_visible(self._path, own_file)
+        model, inputs, runtime = self.session.model, self.session.inputs, self.session.runtime
+        target = self._own_file() if self._target.value == _OWN_FILE else self._target.value or None
         self._refresh()
 
         def measure(quick: Lint) -> None:

@@ -128,7 +128,15 @@ CASES = {  # rule: models where it fires, and near misses where nothing does
     ),
 }
 FIXES_CHANGE_OUTPUTS = {"training_mode": True} | dict.fromkeys(
-    ["stale_shape", "stale_type", "frozen_axis", "duplicate_weights", *(rule for rule in CASES if "needless" in rule)],
+    [
+        "stale_shape",
+        "stale_type",
+        "frozen_axis",
+        "duplicate_weights",
+        "unused_node",
+        "unused_weight",
+        *(rule for rule in CASES if "needless" in rule),
+    ],
     False,
 )
 
@@ -170,8 +178,9 @@ def test_a_swelling_constant_is_named_with_its_size_and_never_made():
 
 
 def test_the_fixes_of_one_run_apply_in_any_order():
-    body = f"""a = Cast <to = 1> (x) b = {TURN} (a) c = {TURN} (b) d = Cast <to = 1> (c) e = Transpose (d) f = Transpose (e)
-        g = Add (f, v) h = Mul (g, w) i = Cast <to = 11> (h) j = Cast <to = 1> (i) y = Cast <to = 1> (j)"""
+    body = f"""a = Cast <to = 1> (x) b = {TURN} (a) c = {TURN} (b) d = Cast <to = 1> (c)
+        e = Transpose (d) f = Transpose (e) g = Add (f, v) h = Mul (g, w)
+        i = Cast <to = 11> (h) j = Cast <to = 1> (i) y = Cast <to = 1> (j)"""
     proto = graph("float[9, 9, 9] x", body, "float[1] y", v=TRAINED[0, :9], w=TRAINED[0, :9])
     findings, x = list(oi.lint(proto).findings), rng.normal(size=(9, 9, 9)).astype("f")
     assert len(findings) == 8
@@ -213,5 +222,5 @@ def test_a_result_shows_names_as_text():
 
 def test_the_manual_lists_every_rule():
     manual = (Path(__file__).parents[2] / "docs" / "lint.md").read_text()
-    listed = re.findall(r"^\| `(\w+)` \| (?:error|warning|info)", manual, re.MULTILINE)
+    listed = re.findall(r"^\| `(\w+)` \| (?:error|warning|info)\b", manual, re.MULTILINE)
     assert sorted(listed) == sorted(RULE_IDS)

@@ -7,13 +7,13 @@ from benchmarks.shapes import node_tests
 from inspector._graph.types import TensorType
 from inspector._lint.shape_check import status_of
 from inspector._shapes import operators
-from inspector._shapes.call import RULES
+from inspector._shapes.call import RULES, Undetermined
 
 
 @pytest.mark.xdist_group("node tests of shapes")
 @pytest.mark.parametrize(("constant_inputs", "share"), [(False, 0.85), (True, 0.96)])
 def test_no_node_test_gets_an_error_or_a_wrong_shape(constant_inputs, share, monkeypatch):
-    monkeypatch.setattr(operators, "MALFORMED", ())  # a rule that trips over a valid node fails the test
+    monkeypatch.setattr(operators, "GIVING_UP", Undetermined)  # a rule that trips over a valid node fails the test
     statuses, problems = [], []
     for name, proto, expected in node_tests(constant_inputs):
         model = oi.load(proto)

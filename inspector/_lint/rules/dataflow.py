@@ -49,4 +49,4 @@ def constant_outputs(subject: Subject) -> Iterator[Finding]:
                 f"The output {name!r} depends on no input: it is the same in every run. A value that leaves PyTorch "
                 "during the export, through .item(), .numpy() or torch.tensor(...), becomes a constant."
             )
-            yield Finding("constant_output", "warning", node and node.name, message)
+            yield Finding("constant_output", "warning", node.name if node else None, message)

@@ -80,7 +80,7 @@ def frozen_sizes(subject: Subject) -> dict[str, int]:
     for _, before, after in _dynamic_reshapes(subject):
         lost = _names(before) - _names(after)
         if len(lost) == 1 and (size := _only_size(product(before), product(after), *lost)):
-            sizes.setdefault(*lost, size)
+            sizes.setdefault(min(lost), size)
         elif lost or (before[0] != after[0] and isinstance(after[0], int)):
             pairs = ((str(old), new) for old, new in zip(before, after) if isinstance(new, int))
             sizes = {name: size for name, size in pairs if name in _names(before)} | sizes

@@ -66,8 +66,8 @@ class _Patterns:
             keeps_pattern = node.op in ("Expand", "Identity", "Unsqueeze")
             return array if array is not None and (keeps_pattern or array.ndim == 0) else None
         if node.op in _ELEMENTWISE:
-            arrays = [self.of(name, depth) for name in node.inputs]
-            if all(array is not None for array in arrays) and sum(np.ndim(array) > 0 for array in arrays) <= 1:
+            arrays = [array for name in node.inputs if (array := self.of(name, depth)) is not None]
+            if len(arrays) == len(node.inputs) and sum(array.ndim > 0 for array in arrays) <= 1:
                 return np.asarray(_ELEMENTWISE[node.op](*arrays))  # type: ignore[operator]
         return None
 

@@ -1,6 +1,6 @@
 """Work and bytes that the model could do without."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
@@ -116,11 +116,16 @@ def needless_resizes(subject: Subject) -> Iterator[Finding]:
             yield Finding("needless_resize", "info", node.name, f"{node} keeps every size as it is.", _removal(node))
 
 
+def _removal_of_unused(names: Iterable[str]) -> tuple[Edit, ...]:
+    return (Edit("remove_unused", (list(names),)),)
+
+
 def unused_parts(subject: Subject) -> Iterator[Finding]:
     graph, needed = subject.graph, set(subject.needed)
     if dead := [node for node in graph.ordered if node not in needed]:
         message = f"No output depends on the node{'s' * (len(dead) > 1)} {listing((node.name for node in dead), 4)}."
-        yield Finding("unused_node", "info", dead[0].name, message)
+        yield Finding("unused_node", "info", dead[0].name, message, _removal_of_unused(node.name for node in dead))
     if spare := [name for name in graph.initializers if name not in graph.consumers and name not in graph.output_names]:
         size = bytes_text(_bytes(subject, tuple(spare)))
-        yield Finding("unused_weight", "info", None, f"No node reads the weights {listing(spare, 4)} ({size}).")
+        message = f"No node reads the weights {listing(spare, 4)} ({size})."
+        yield Finding("unused_weight", "info", None, message, _removal_of_unused(spare))

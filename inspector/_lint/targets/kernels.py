@@ -78,7 +78,7 @@ def _kernels(provider: str) -> Mapping[tuple[str, str], list[_Kernel]]:
 def missing_kernel(subject: Subject, node: Node, provider: str) -> tuple[str, str, bool] | None:
     """If onnxruntime has no kernel for the node: the rule, the reason, and whether the node may run all the same."""
     opset = subject.document.opsets.get(node.domain)
-    schema = onnx_schema(node.op, node.domain, opset)
+    schema: Any = onnx_schema(node.op, node.domain, opset)
     missing = None if node.op in _ANY_TYPE else _why_no_kernel(subject, node, provider, opset)
     if missing and not node.domain and schema and (schema.has_function or schema.has_context_dependent_function):
         # onnxruntime then runs the operator's definition, and has what that needs for the usual types.

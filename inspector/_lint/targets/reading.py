@@ -4,6 +4,7 @@ import codecs
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from difflib import get_close_matches
@@ -107,7 +108,7 @@ def _text(path: Path) -> str:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
         text = data.decode("cp1252")
-    text = text.replace("\N{NO-BREAK SPACE}", " ")  # from copying out of a web page
+    text = unicodedata.normalize("NFC", text).replace("\N{NO-BREAK SPACE}", " ")  # as pasted from a web page
     return re.sub(r"\r\n?", "\n", text).rstrip("\x1a")
 
 
@@ -122,7 +123,7 @@ Reader = Callable[[str, Any], Any]
 
 def _of(kind: type, description: str) -> Reader:
     def read(key: str, value: Any) -> Any:
-        if type(value) is not kind or (kind is int and value < 0):
+        if type(value) is not kind or (isinstance(value, int) and value < 0):
             raise _Mistake(key, f"must be {description}, not {value!r:.80}.")
         return value
 
@@ -184,7 +185,9 @@ def _target(table: dict[str, Any], stem: str) -> Target:
         raise _Mistake("format", f"is missing. Start the file with the line: format = {FORMAT}")
     if (written := _count("format", table.pop("format"))) != FORMAT:
         raise _Mistake("format", f"is {written}, but this onnx-inspector reads format {FORMAT}. Upgrade it.")
-    target = Target(**({"name": stem} | _read_fields(Target, table, "", limits=_limits)))
+    values = _read_fields(Target, table, "", limits=_limits)
+    values["name"] = values.get("name", "").strip() or stem
+    target = Target(**values)
     if (target.min_opset or 0) > (target.max_opset or 1 << 62):
         raise _Mistake("min_opset", f"is {target.min_opset}, which is above max_opset.")
     for number, limit in enumerate(target.limits, 1):

@@ -21,7 +21,7 @@ from inspector._shapes.call import (
     with_size,
 )
 from inspector._shapes.sizes import Size, at_most, ceil_divide, lowest, product, unknown_size
-from inspector._shapes.values import Dims, Value
+from inspector._shapes.values import Dims, PartialDims, Value
 
 
 def sizes_in(call: Call, position: int, attribute: str = "") -> Dims:
@@ -50,7 +50,7 @@ def reshape(call: Call) -> Output:
         return tuple(target)
     # Cancel equal symbolic axes first: what is left can often be compared as numbers.
     given = [size for size in target if size is not None]
-    shared = Counter(size for size in shape if not isinstance(size, int)) & Counter(given)
+    shared: Counter[Size] = Counter(size for size in shape if not isinstance(size, int)) & Counter(given)
     have, want = (product((Counter(sizes) - shared).elements()) for sizes in (shape, given))
     if not open_axes and differ(have, want):
         counts = f"{_count(product(shape))} elements, into {wanted}, which is {_count(product(given))}"
@@ -122,7 +122,7 @@ def transposed(call: Call, shape: Any) -> Any:
     return call.entries(0).transpose(call.attribute("perm"))
 
 
-def joined(values: tuple[Value, ...] | list[Value], call: Call) -> Output:
+def joined(values: tuple[Value, ...] | list[Value], call: Call) -> PartialDims | None:
     """The shape of the values, concatenated along the call's axis."""
     shapes: list[Any] = [value.shape for value in values if value.shape is not None]
     # Like PyTorch, onnxruntime lets an empty tensor have any other sizes.
@@ -173,7 +173,7 @@ def split(call: Call) -> list[Output]:
         parts = [quotient(total, count, f"the size of axis {axis}")] * count
     data = call[0].data
     if data is not None and all(isinstance(part, int) for part in parts):
-        pieces = np.split(data, np.cumsum(parts[:-1], dtype=int), axis)  # type: ignore[arg-type]
+        pieces = np.split(data, np.array(parts[:-1], int).cumsum(), axis)
         return [Value(call[0].elem, piece.shape, piece) for piece in pieces]
     return [with_size(shape, axis, part) for part in parts]
 

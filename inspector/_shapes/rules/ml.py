@@ -23,7 +23,7 @@ def same_shape(call: Call) -> Output:
 def relabel(call: Call) -> Output:
     attributes = call.node.attributes
     kinds = {"strings": TensorProto.STRING, "int64s": TensorProto.INT64, "floats": TensorProto.FLOAT}
-    swapped = {TensorProto.STRING: TensorProto.INT64, TensorProto.INT64: TensorProto.STRING}
+    swapped: dict[int, int] = {TensorProto.STRING: TensorProto.INT64, TensorProto.INT64: TensorProto.STRING}
     elem = next((elem for kind, elem in kinds.items() if f"values_{kind}" in attributes), swapped.get(call[0].elem, 0))
     return tensor(attributes["values_tensor"].data_type if "values_tensor" in attributes else elem, call[0].shape)
 

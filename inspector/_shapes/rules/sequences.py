@@ -99,7 +99,7 @@ def concat(call: Call) -> Output:
         axis = checked_axis(call.attribute("axis"), len(shape) + 1)
         shape = (*shape[:axis], len(items) if items else None, *shape[axis:])
     elif items:
-        return tensor(element.elem, joined(items, call))  # type: ignore[arg-type]
+        return tensor(element.elem, joined(items, call))
     elif shape is not None:
         shape = with_size(shape, call.axis(len(shape)), None)
     return tensor(element.elem, shape)
