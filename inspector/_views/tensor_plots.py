@@ -16,7 +16,11 @@ if TYPE_CHECKING:
 
 OURS, THEIRS, DIFFERENCE = "#2f8fd6", "#e69f00", "#d98200"
 # None of these is on the colour scale of the values.
-MARKS = {"NaN": ("#ff4fd8", np.isnan), "+Inf": ("#e01b1b", np.isposinf), "-Inf": ("#9a9a9a", np.isneginf)}
+MARKS: dict[str, tuple[str, np.ufunc]] = {
+    "NaN": ("#ff4fd8", np.isnan),
+    "+Inf": ("#e01b1b", np.isposinf),
+    "-Inf": ("#9a9a9a", np.isneginf),
+}
 _BINS = 60
 
 
@@ -57,7 +61,7 @@ def _paint_maps(axes: Sequence[Axes], picture: Picture, series: list[tuple[str, 
     shared = _limits(*(cells for _, cells in series))
     scales = [_heat_map(ax, picture, cells, "viridis", shared) for ax, (_, cells) in zip(axes, series)]
     figure = axes[0].figure
-    figure.colorbar(scales[-1], ax=axes[len(series) - 1], pad=0.03).outline.set_visible(False)  # type: ignore[operator]
+    figure.colorbar(scales[-1], ax=axes[len(series) - 1], pad=0.03).outline.set_visible(False)
     if picture.distance is not None:
         ramp = LinearSegmentedColormap.from_list("difference", [to_rgba(DIFFERENCE, 0.0), to_rgba(DIFFERENCE, 1.0)])
         largest = picture.distance[np.isfinite(picture.distance)].max(initial=0)

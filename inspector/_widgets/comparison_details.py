@@ -85,10 +85,8 @@ class ComparisonDetails(ipywidgets.VBox):
     def _fill_tables(self, verdict: Verdict) -> None:
         outputs = verdict.comparison.outputs()[list(_OUTPUT_COLUMNS)].rename(columns=_OUTPUT_COLUMNS)
         self._outputs.set_frame(outputs.dropna(axis="columns", how="all"))
-        layers = verdict.layers
-        self._layer_table.set_frame(
-            None if layers is None else layers[_LAYER_COLUMNS].dropna(axis="columns", how="all")
-        )
+        layers = None if verdict.layers is None else verdict.layers[_LAYER_COLUMNS].dropna(axis="columns", how="all")
+        self._layer_table.set_frame(layers)
         self._depth.clear()
 
     def _describe_pairing(self, verdict: Verdict, name: str | None) -> None:

@@ -15,6 +15,7 @@ from inspector._graph.document import Document
 from inspector._graph.errors import InspectorError
 from inspector._graph.graph import Node
 from inspector._graph.schema import attribute_specs, input_names, operator_schema
+from inspector._graph.schema_values import TYPE_ATTRIBUTES
 from inspector._graph.types import TensorType, is_float
 from inspector._model.model import Model
 from inspector._model.tables import shown_attributes
@@ -47,7 +48,7 @@ class Field:
         return bool(self.choices) and self.kind in ("int", "string")
 
     def label(self, choice: Any) -> str:
-        if self.name in ("to", "dtype", "output_dtype", "output_datatype") and choice in TensorProto.DataType.values():
+        if self.name in TYPE_ATTRIBUTES and choice in TensorProto.DataType.values():
             return f"{choice} ({TensorType(choice).dtype})"
         return value_text(choice)
 

@@ -80,7 +80,7 @@ class InputsPanel(Panel):
         self.follow(self._show_inputs, "inputs", "model")
         self.follow(self._list_variables, "reference")
         session.observe(lambda _: self._attempt(self._refit_seeded), "model")
-        notebook.after_each_cell(lambda: self.comm is not None and self._attempt(self._follow_variables))
+        notebook.after_each_cell(lambda: self._attempt(self._follow_variables))
 
     def _show_inputs(self) -> None:
         inputs, model = self.session.inputs, self.session.model
@@ -175,6 +175,8 @@ class InputsPanel(Panel):
         self.session.reference = self._given_reference if name == _GIVEN else notebook.references().get(name)
 
     def _follow_variables(self) -> None:
+        if self.comm is None:  # closed
+            return
         now = notebook.variables()
         if self._reference_name in (offered := notebook.references()):
             self.session.reference = offered[self._reference_name]

@@ -100,11 +100,11 @@ class Panel(ipywidgets.VBox):
         self._arrange()
 
     def _arrange(self) -> None:
+        body = self._body
         if self._needs_model and self.session.model is None:
             self._placeholder = self._placeholder or ipywidgets.HTML("Open a model first.").add_class("oi-empty")
-            self.children = (self._status, self._placeholder)
-        else:
-            self.children = (self._status, *self._body)
+            body = (self._placeholder,)
+        self.children = (self._status, *body)
 
     def follow(self, redraw: Callable[[], object], *traits: str) -> None:
         """Call `redraw()` now and after each change of these session traits, but only with a model and in sight."""

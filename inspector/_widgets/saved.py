@@ -34,7 +34,7 @@ class SavedPicture:
         session = self._session
         verdict = session.verdict if "verdict" in self._parts else None
         outdated = verdict.outdated_by(session) if verdict else ""
-        overlay = session.overlays.get(session.overlay)
+        overlay = session.overlays.get(session.overlay or "")
         subject = (session.model, verdict, overlay, outdated)
         if self._drawn_for and all(old is new for old, new in zip(self._drawn_for, subject)):
             return False

@@ -73,12 +73,13 @@ class Viewer(ipywidgets.VBox):
                 return None, f"This is not a tensor: {ours!r:.600}"
             remark = ""
             if theirs is not None and (theirs.shape != ours.shape or not is_numeric(theirs)):
-                theirs, remark = None, f"{reference} has {TensorType.of_array(theirs)} here, so it is not drawn."
+                remark = f"{reference} has {TensorType.of_array(theirs)} here, so it is not drawn."
+                theirs = None
             return Survey.of(np.asarray(ours), theirs), remark
 
-        self._panel.run_task("Reading values", work, lambda found: self._show(name, *found, reference), lane="viewer")
+        self._panel.run_task("Reading values", work, lambda found: self._show(name, reference, *found), lane="viewer")
 
-    def _show(self, name: str, survey: Survey | None, remark: str, reference: str) -> None:
+    def _show(self, name: str, reference: str, survey: Survey | None, remark: str) -> None:
         if survey is None:
             self.explain(tag("b", name), note(remark))
             return

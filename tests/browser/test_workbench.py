@@ -123,10 +123,10 @@ def test_layers_plots_overlays_and_tolerance(lab):
     expect(panel.locator(".oi-viewer")).to_contain_text("/conv/Conv_output_0")
     expect(output.locator(".og-item.og-selected")).to_have_attribute("data-node", "/conv/Conv")
     settle(lab, output)
-    x, y = lab.evaluate(
-        "[float(v) for f in [bench.comparison._details._depth._figure] for v in (f.axes[0].transData + f.transFigure.inverted())"
-        ".transform(list(bench.result.layers().loc['scores', ['depth', 'error']]))]"
-    )
+    lab.run("""
+figure, point = bench.comparison._details._depth._figure, bench.result.layers().loc["scores", ["depth", "error"]]
+place = (figure.axes[0].transData + figure.transFigure.inverted()).transform(list(point))""")
+    x, y = lab.evaluate("place.tolist()")
     plot = panel.locator(".oi-subtabs .oi-plot")
     box = plot.locator("svg").bounding_box()
     plot.click(position={"x": x * box["width"], "y": (1 - y) * box["height"]})

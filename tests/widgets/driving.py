@@ -26,12 +26,12 @@ def upsampler(mode="nearest"):
     return proto
 
 
-def visible(widget):
-    if widget.layout.display != "none":
+def visible(widget, in_workbench=False):
+    if widget.layout.display != "none" and not (in_workbench and "oi-alone-only" in widget._dom_classes):
         yield widget
         children = getattr(widget, "children", ())
         for child in [children[widget.selected_index]] if isinstance(widget, ipywidgets.Tab) else children:
-            yield from visible(child)
+            yield from visible(child, in_workbench or "oi-workbench" in widget._dom_classes)
 
 
 def controls(panel, label):

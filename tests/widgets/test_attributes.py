@@ -76,11 +76,12 @@ def test_a_bad_value_is_marked_and_changes_nothing(text, reason):
 
 
 def test_values_that_are_only_valid_together_can_be_entered_one_after_the_other():
-    panel = form(upsampler(), "up")
-    enter(panel, "sizes", "1, 3, 9, 9")
+    text = "g (float[1, 1, 8] x) => (float[1, 1, ?] y) { [pool] p = MaxPool <kernel_shape = [1]> (x)  y = Add (p, x) }"
+    panel = form(parse(text), "pool")
+    enter(panel, "kernel_shape", "3")  # alone, it leaves 6 values to be added to 8
     assert message(panel) and not panel.session.editor.edits
-    press_in_field(panel, "scales", "×")
-    assert panel.session.model.tensors().loc["large", "shape"] == (1, 3, 9, 9)
+    enter(panel, "pads", "1, 1")
+    assert attributes(panel, "pool") == {"kernel_shape": (3,), "pads": (1, 1)}
 
 
 def test_all_gives_every_node_of_the_operator_the_value_in_one_step():

@@ -1,5 +1,7 @@
+import gc
 import subprocess
 import sys
+import weakref
 
 import onnx
 import pandas as pd
@@ -28,7 +30,8 @@ def test_each_panel_lives_through_opening_selecting_and_editing(name):
 
 def test_opening_needs_none_of_the_heavy_libraries(tmp_path):
     onnx.save(upsampler(), tmp_path / "net.onnx")
-    script = "import sys, inspector as oi; oi.explore(sys.argv[1]); print({'torch', 'matplotlib', 'pandas'} & {*sys.modules})"
+    script = "import sys, inspector as oi; oi.explore(sys.argv[1]); "
+    script += "print({'torch', 'matplotlib', 'pandas'} & {*sys.modules})"
     done = subprocess.run([sys.executable, "-c", script, tmp_path / "net.onnx"], capture_output=True, text=True)
     assert done.stdout.strip() == "set()", done.stderr
 
@@ -60,3 +63,14 @@ def test_a_users_series_colours_the_graph_and_outlasts_edits():
     assert bench.session.overlay == "sparsity"
     with pytest.raises(oi.InspectorError, match="names no node"):
         bench.show_overlay({"elsewhere": 1})
+
+
+def test_closing_lets_go_of_the_results():
+    bench = oi.explore(upsampler(), upsampler("cubic"))
+    result = weakref.ref(bench.compare())
+    editor = bench.editor
+    bench.close()
+    del bench
+    gc.collect()
+    assert result() is None
+    editor.set_attributes("up", mode="linear")  # no closed panel is told of it
