@@ -15,7 +15,7 @@ from inspector._edit.patch import Patch
 from inspector._graph.document import Document
 from inspector._graph.edits import Edit
 from inspector._graph.errors import Cancelled, InspectorError, unknown
-from inspector._graph.progress import report
+from inspector._graph.progress import check_cancelled, report
 from inspector._model.model import Model
 
 
@@ -58,6 +58,7 @@ def applied(model: Model, edits: Sequence[Edit], past: Past | None) -> tuple[Mod
         more = f" ({len(errors) - 3} more errors follow.)" if len(errors) > 3 else ""
         subject = repr(edits[0]) if past is None else _place(edits, _first_to_break(model, edits, made, errors[0]))
         raise InspectorError(f"{subject} would break the model. {' '.join(errors[:3])}{more} Nothing was changed.")
+    check_cancelled()
     return current, tuple(made)
 
 

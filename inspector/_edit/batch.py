@@ -24,10 +24,14 @@ def free_batch(patch: Patch, frozen: Model, symbol: str, size: int) -> bool:
     while True:
         report("Freeing the batch size", len(freeing.done))
         before = len(freeing.done)
+        outdated: set[str] = set()  # behind a node rewritten in this round, the batch may seem to be on a wrong axis
         for graph in patch.document.graph.graphs():
-            for node in graph.nodes:
-                if not node.domain and node.name not in freeing.done and (nodes := freeing.rewritten(graph, node)):
+            for node in graph.ordered:
+                if not outdated.isdisjoint(node.reads):
+                    outdated.update(node.outputs)
+                elif not node.domain and node.name not in freeing.done and (nodes := freeing.rewritten(graph, node)):
                     patch.replace(node, *nodes)
+                    outdated.update(node.outputs)
                     freeing.done.update(each.name for each in nodes)
         if len(freeing.done) == before:
             return bool(before)
@@ -41,6 +45,8 @@ class _Freeing:
         self._rules = dict.fromkeys(_BROADCASTING.split(), self._operands) | {
             "Concat": self._operands,
             "Expand": self._expand,
+            "Gather": self._indices,
+            "GatherND": self._indices,
             "GRU": self._initial_state,
             "LSTM": self._initial_state,
             "RNN": self._initial_state,
@@ -152,6 +158,34 @@ class _Freeing:
             if is_frozen and (is_concat or self._size > 1) and not self._comes_from_inputs(graph, name):
                 places.append(at)
         return self._spread(graph, node, places, axis, batched if is_concat else None)
+
+    def _indices(self, graph: Graph, node: Node) -> list[Node] | None:
+        """A table of indices with a row for each sample, as `mask[arange(batch), ...]` leaves behind."""
+        patch, (data, table) = self._patch, (*node.inputs, "")[:2]
+        source, is_flat = self._was(data), node.op == "Gather"
+        if self._axis(data) != 0 or not source or node.attributes.get("axis") or node.attributes.get("batch_dims"):
+            return None
+        rows = patch.constant(graph, table) if patch.is_constant(graph, table) else patch.model._shapes.constant(table)
+        if rows is None or rows.ndim < 2 or len(rows) != self._size or not isinstance(source[0], int):
+            return None
+        step = np.zeros((1,) if is_flat else rows.shape[-1:], np.int64)
+        step[0] = source[0] // self._size
+        samples = np.arange(self._size).reshape(-1, *[1] * (rows.ndim - 1))
+        if (patch.opset(graph) or 0) < 11 or not np.array_equal(rows, rows[:1] + samples * step):
+            return None
+
+        def constant(value: object) -> str:
+            return patch.add_constant(graph, f"{node.name}_indices", np.array(value, np.int64))
+
+        def then(op: str, *inputs: str) -> str:
+            nodes.append(patch.make(op, inputs, f"{table}_{op}", node))
+            return nodes[-1].outputs[0]
+
+        nodes: list[Node] = []
+        starts = then("Range", constant(0), then("Gather", then("Shape", data), constant(0)), constant(step[0]))
+        offsets = then("Mul", then("Reshape", starts, constant([-1, *samples.shape[1:]])), constant(step != 0))
+        indices = then("Add", offsets, constant(rows[:1]))
+        return [*nodes, node.rewired([data, indices])]
 
     def _initial_state(self, graph: Graph, node: Node) -> list[Node] | None:
         axis = -3 if node.attributes.get("layout") else -2

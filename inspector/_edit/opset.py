@@ -166,6 +166,7 @@ def _inlined(patch: Patch, graph: Graph, node: Node, definition: FunctionProto) 
     schema: Any = onnx_schema(node.op, "", patch.opset(graph))
     arguments = {name: spec.default_value for name, spec in schema.attributes.items() if spec.default_value.type}
     arguments |= {attribute.name: attribute for attribute in node.proto.attribute}
+    bound = {name: (attribute, None) for name, attribute in arguments.items()}
     names = dict.fromkeys(("", *definition.input), "") | dict(zip(definition.input, node.inputs))
     names |= {formal: actual for formal, actual in zip(definition.output, node.outputs) if actual}
     nodes = []
@@ -174,5 +175,5 @@ def _inlined(patch: Patch, graph: Graph, node: Node, definition: FunctionProto) 
             names[name] = names[name] if name in names else patch.fresh_tensor(f"{node.outputs[0]}_{name}")
         inputs, outputs = ([names[name] for name in side] for side in (inner.input, inner.output))
         nodes.append(patch.make(inner.op_type, inputs, outputs, node))
-        nodes[-1].proto.attribute.extend(with_arguments(Node.of(inner), arguments).proto.attribute)
+        nodes[-1].proto.attribute.extend(with_arguments(Node.of(inner), bound).proto.attribute)
     return nodes

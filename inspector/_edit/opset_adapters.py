@@ -241,6 +241,20 @@ def _inference_only(c: Conversion) -> None:
             c.inputs[2] = ""
 
 
+@_adapts("Dropout")
+def _mask_type(c: Conversion) -> None:
+    if (c.rises_to(10) or c.falls_below(10)) and any(c.outputs[1:]):
+        if c.outputs[1] in c.graph.consumers or c.outputs[1] in c.graph.output_names:
+            raise c.refusal("its mask is in use, and has another type there")
+        c.outputs = c.outputs[:1]
+
+
+@_adapts("Mod")
+def _float_remainder(c: Conversion) -> None:
+    if c.falls_below(28) and not c.attribute("fmod") and "float" in (c.patch.type(c.graph, c.inputs[0]).dtype or ""):
+        raise c.refusal("floats need fmod=1 there, which gives another sign")
+
+
 @_adapts("Gemm")
 def _required_bias(c: Conversion) -> None:
     if c.rises_to(7):

@@ -48,8 +48,8 @@ def load_recipe(path: str | os.PathLike[str]) -> tuple[Edit, ...]:
         raise InspectorError(f"{file} is JSON, but not a recipe. {advice}")
     if content.get("version") != VERSION:
         raise InspectorError(
-            f"{file} is a recipe of version {content.get('version')!r}, and this onnx-inspector reads version {VERSION}. "
-            "Upgrade onnx-inspector."
+            f"{file} is a recipe of version {content.get('version')!r}, and this onnx-inspector reads "
+            f"version {VERSION}. Upgrade onnx-inspector."
         )
     edits = []
     for number, step in enumerate(content["edits"], 1):

@@ -54,8 +54,7 @@ class _Script:
         return [*remark, f"editor = oi.Editor({source})"]
 
     def call(self, edit: Edit) -> str:
-        words = {key: value for key, value in edit.options.items() if _is_word(key)}
-        others = {key: value for key, value in edit.options.items() if key not in words}
+        words, others = (edit.options, {}) if all(map(_is_word, edit.options)) else ({}, edit.options)
         parts = [*map(self._literal, edit.args), *(f"{key}={self._literal(value)}" for key, value in words.items())]
         return f"editor.{edit.method}({', '.join([*parts, *([f'**{self._literal(others)}'] if others else [])])})"
 
