@@ -134,7 +134,7 @@ class MemoryPlan:
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
         peak, tensors = self.lower_bound_bytes, self._tensors
-        if not peak:
+        if not (peak and tensors.moments):
             return ()
         node = None if self.model is None else self.peak_node
         held = ", ".join(f"{tensors.names[i]!r} ({bytes_text(tensors.sizes[i])})" for i in self._holders[:3])

@@ -82,12 +82,14 @@ class _Matcher:
         # A provider may run kernels that the saved graph does not show.
         named = {name: [self.nodes[name]] for name in ran if name in self.nodes and name not in self.found}
         position = {node: at for at, node in enumerate(self.nodes.values())}
-        found = {name: nodes for name, nodes in (named | self.found).items() if self._may_be(ran.get(name, ""), nodes)}
+        found = {name: nodes for name, nodes in (named | self.found).items() if self._may_be(name, ran, nodes)}
         return {name: tuple(sorted(found.get(name, ()), key=position.__getitem__)) for name in ran}
 
-    def _may_be(self, op: str, nodes: Iterable[Node]) -> bool:
+    def _may_be(self, name: str, ran: Mapping[str, str], nodes: Iterable[Node]) -> bool:
         """A convolution's or a product's time is left without a node rather than given to an Add."""
-        return _family(op) not in _FAMILIES or any(
+        if "_nchwc" in name and name in self.kernels and self._named_after(self.kernels[name]):
+            return True  # a blocked layout runs BatchNormalization and scaling as convolutions too
+        return _family(ran.get(name, "")) not in _FAMILIES or any(
             _family(node.op) in _FAMILIES or "Attention" in node.op or self.document.function_of(node) for node in nodes
         )
 

@@ -105,6 +105,13 @@ def test_memory_grows_with_the_root_of_the_depth():
     assert deep.peak_bytes < 3 * shallow.peak_bytes
 
 
+def test_thinning_out_the_cuts_keeps_the_narrow_ones(monkeypatch):
+    module = repeated(lambda: nn.Sequential(nn.Linear(16, 128), nn.ReLU(True), nn.Linear(128, 16)), 24)
+    full = oi.plan_recompute(module, torch.empty(4096, 16))
+    monkeypatch.setattr("inspector._memory.segments.MOST_CUTS", 26)
+    assert oi.plan_recompute(module, torch.empty(4096, 16)).peak_bytes <= 1.1 * full.peak_bytes
+
+
 def test_beats_equal_segments_where_sizes_differ():
     widths = [512] * 6 + [32] * 18
     module = nn.Sequential(*(nn.Sequential(nn.Linear(a, b), nn.Tanh()) for a, b in zip([8, *widths], widths)))

@@ -89,6 +89,17 @@ def test_float16_convolutions_keep_their_time_although_the_cpu_widens_them():
     assert convs == [["/stem/conv/Conv"], ["/block/wide/Conv"], ["/head/Conv"]] and result.attributed == 1
 
 
+def test_a_norm_that_runs_as_a_convolution_is_traced():
+    model = parse(
+        """g (float[1, 16, 8, 8] x) => (float[1, 16, 8, 8] y) {
+        a = Conv(x, w) b = Relu(a) [norm] c = BatchNormalization(b, v, v, v, v) d = Relu(c) y = Conv(d, w) }""",
+        w=noise(16, 16, 1, 1),
+        v=np.ones(16, np.float32),
+    )
+    result = oi.profile(model, runs=1)
+    assert result.attributed == 1 and result.to_frame().kernel["norm"] is not None
+
+
 def test_a_convolution_that_cannot_be_placed_is_not_given_to_its_neighbour():
     model = oi.load(parse("g (float[4] x) => (float[4] y) { [act] y = Relu(x) }"))
     optimized = parse("g (float[4] x) => (float[4] y) { [made] t = Conv(x, x) [act] y = Relu(t) }")
