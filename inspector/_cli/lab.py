@@ -60,7 +60,7 @@ def _notebook(options: Namespace, folder: Path) -> str:
         ("code", "workbench = oi.explore(model)\nworkbench"),
         ("markdown", _COMPARING),
     ]
-    cells = [
+    cells: list[dict[str, object]] = [
         {"id": f"cell-{number}", "cell_type": kind, "metadata": {}, "source": source}
         | ({"execution_count": None, "outputs": []} if kind == "code" else {})
         for number, (kind, source) in enumerate(sources)

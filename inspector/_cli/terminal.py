@@ -57,7 +57,7 @@ def records(frame: pd.DataFrame) -> list[dict[str, Any]]:
 def table(frame: pd.DataFrame, rows: int = 0) -> str:
     """Text to the left, numbers to the right, and columns that say nothing left out. 0 rows are all."""
     shown = frame.head(rows) if rows > 0 else frame
-    columns = []
+    columns: list[list[str]] = []
     for title, values in ((shown.index.name or "", list(shown.index)), *((c, list(v)) for c, v in shown.items())):
         cells = [_cell(value) for value in values]
         if any(cells):
