@@ -103,7 +103,7 @@ class Model:
             return {name: {"dtype": self._type(name).dtype, "shape": self._type(name).shape} for name in names}
 
         summary = {
-            "name": self._path.name if self._path else document.graph.rest.name,
+            "name": self._name,
             "producer": f"{document.header.producer_name} {document.header.producer_version}".strip(),
             "opsets": {domain or "ai.onnx": version for domain, version in document.opsets.items()},
             "inputs": described(self.inputs),
@@ -116,11 +116,19 @@ class Model:
         }
         return plain(summary)
 
-    def __repr__(self) -> str:
+    @property
+    def _name(self) -> str:
+        return self._path.name if self._path else self._document.graph.rest.name
+
+    @property
+    def _headline(self) -> str:
         facts = self.to_dict()
         opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
         weights = f"{facts['parameters']:,} parameters ({bytes_text(facts['weight_bytes'])})"
-        lines = [f"Model {facts['name']!r}: {facts['nodes']:,} nodes, {weights}, opset {opsets}"]
+        return f"{facts['nodes']:,} node{'s' * (facts['nodes'] != 1)}, {weights}, opset {opsets or 'not given'}"
+
+    def __repr__(self) -> str:
+        lines = [f"Model {self._name!r}: {self._headline}"]
         lines += [f"  input  {name}: {self._type(name)}" for name in self.inputs]
         lines += [f"  output {name}: {self._type(name)}" for name in self.outputs]
         lines += [f"  {finding}" for finding in self.findings[:5]]
