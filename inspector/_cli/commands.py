@@ -124,12 +124,8 @@ def edit(options: Namespace) -> Outcome:
 
 def diff(options: Namespace) -> Outcome:
     result = oi.diff(opened_model(options), opened_model(options, options.other))
-    changes = result.to_frame()
-    return Outcome(
-        lambda: paragraphs(repr(result).splitlines()[0], table(changes, options.rows)),
-        result.to_dict,
-        FOUND if len(changes) else FINE,
-    )
+    code = FOUND if result else FINE
+    return Outcome(lambda: paragraphs(result.summary, table(result.to_frame(), options.rows)), result.to_dict, code)
 
 
 def profile(options: Namespace) -> Outcome:
