@@ -4,6 +4,7 @@ The model runs once. A fix is then judged where it acts: the nodes that it chang
 where those give other values does the rest of the model run again.
 """
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -130,7 +131,8 @@ class Meter:
         except Cancelled:
             raise
         except InspectorError as error:
-            return Effect(None, f"There is no simple fix: {error}", is_valid=False) if whole else None
+            reason = re.sub(r"^.*?(would break the model|does not fit)\. | Nothing was \w+\.$", "", str(error))
+            return Effect(None, f"Changing just that would not work: {reason}", is_valid=False) if whole else None
         changed = self._changed_nodes(after.document)
         if not changed and after.graph.output_names == self.subject.graph.output_names:
             return Effect(False, "The fix changes no computation.")

@@ -38,7 +38,6 @@ class FindingsPanel(Panel):
         self._path = path_field("File", (".toml",))
         self._fix_all = button("Apply all safe fixes", self.guarded(self._apply_safe), tooltip=_SAFE)
         self._undo = button("Undo", self.guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
-        styled(self._undo, "oi-alone-only")
         self._fix = button("Apply this fix", self.guarded(self._apply_selected), primary=True)
         self._summary, self._stale, self._detail, self._notes = Text(), StaleNote(), Text(), Text(muted=True)
         hints = {"fix": _SAFE}
@@ -80,11 +79,12 @@ class FindingsPanel(Panel):
     def _show(self, result: Lint) -> None:
         chosen = self._chosen()
         self.result = result
+        ops = {name: node.op for name, node in result.model._document.nodes.items()}
         rows = [
-            (number, found.severity, found.rule, found.node, _EFFECTS[found.changes_outputs] if found.fix else None)
-            for number, found in enumerate(result.findings)
+            (number, f.severity, f.rule, ops.get(f.node or ""), f.node, _EFFECTS[f.changes_outputs] if f.fix else None)
+            for number, f in enumerate(result.findings)
         ]
-        self._table.set_frame(frame(rows, ("finding", "severity", "rule", "node", "fix")))
+        self._table.set_frame(frame(rows, ("finding", "severity", "rule", "op", "node", "fix")))
         keys = [(found.rule, found.node) for found in result.findings]
         key = chosen and (chosen.rule, chosen.node)
         self._table.selected = keys.index(key) if key in keys else 0 if keys else None

@@ -164,6 +164,14 @@ def test_a_freed_axis_takes_other_sizes():
     np.testing.assert_array_equal(oi.run(editor.model, x)["y"], x.reshape(2, 7, 2, 4))
 
 
+def test_a_frozen_axis_is_told_from_a_slice_and_given_with_its_range():
+    sliced = graph("float[n, seq] x", "t = Slice (x, a, b, c) y = Reshape (t, s)", a=[0], b=[4], c=[1], s=[0, 2, 2])
+    assert oi.lint(sliced).findings == ()
+    body = "t = MaxPool <kernel_shape = [1], strides = [4]> (x) y = Reshape (t, s)"
+    (finding,) = oi.lint(graph("float[1, 2, n] x", body, s=[1, 6])).findings
+    assert "n=9 to 12" in finding.message
+
+
 def test_a_constant_mask_is_a_warning_if_it_hides_all_or_an_input_is_unused():
     models = masked(np.ones(4, bool)), masked(np.arange(4) > 2), masked(np.arange(4) > 2, "float[4] x, bool[4] mask")
     severities = [f.severity for model in models for f in oi.lint(model).findings if f.rule == "constant_mask"]

@@ -94,8 +94,10 @@ def test_a_change_that_the_outputs_hide_is_not_called_safe():
 
 def test_a_fix_that_would_break_the_model_is_not_offered():
     proto = graph("f = Flatten <axis = 3> (x) y = MatMul (f, w)", w=np.ones((8, 2), "f"))
-    (finding,) = oi.lint(proto, target="barracuda").findings
-    assert (finding.rule, finding.fix) == ("unsupported_attribute", ())
+    plain, form = oi.lint(proto, target="barracuda").findings
+    assert (plain.rule, plain.fix) == ("unsupported_attribute", ())
+    assert "would not work: MatMul 'MatMul_y' cannot multiply (1, 96)" in plain.message
+    np.testing.assert_allclose(oi.run(fixed(proto, form), X)["y"], X.reshape(12, 8) @ np.ones((8, 2)), atol=1e-5)
 
 
 POOL = "MaxPool <kernel_shape = [2, 2]> (x)"

@@ -1,5 +1,6 @@
 """What the file says of its graph, against what the graph computes."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
 from inspector._graph.edits import Edit
@@ -12,6 +13,7 @@ from inspector._shapes.call import text
 from inspector._shapes.sizes import Size, evaluate, is_unknown, names_in, product
 from inspector._shapes.values import Dims
 
+_LARGE = 2**30
 _EXPORT_AGAIN = "Export again with this size read from the tensor, as in x.reshape(x.shape[0], ...)."
 
 
@@ -60,27 +62,38 @@ def _names(shape: Dims) -> frozenset[str]:
     return frozenset().union(*map(names_in, shape))
 
 
-def _only_size(have: Size, want: Size, name: str) -> int | None:
-    """The one size of the named axis at which the two counts are equal, whatever the other axes are."""
+def _working_sizes(have: Size, want: Size, name: str) -> range:
+    """The sizes of the named axis at which the two counts are equal, whatever the other axes are."""
 
-    def excess(size: int, others: int) -> int:
+    def excess(size: int, others: int = 3) -> int:
         axes = dict.fromkeys(names_in(have) | names_in(want), others) | {name: size}
         return (evaluate(have, axes) or 0) - (evaluate(want, axes) or 0)
 
-    low, high = 1, 2**31
-    while low < high:
-        middle = (low + high) // 2
-        low, high = (middle + 1, high) if excess(middle, 3) < 0 else (low, middle)
-    return low if excess(low, 3) == excess(low, 5) == 0 else None
+    sizes = range(1, _LARGE)
+    sizes = sizes[bisect_left(sizes, 0, key=excess) : bisect_right(sizes, 0, key=excess)]
+    return sizes if sizes and excess(sizes[0]) == excess(sizes[0], 5) == 0 else range(0)
+
+
+def _only_size(have: Size, want: Size, name: str) -> int | None:
+    """The size at the export, as far as it can be told: strides round up, so it is the largest that works."""
+    sizes = _working_sizes(have, want, name)
+    return sizes[-1] if sizes else None
+
+
+def _lost_axes(before: Dims, after: Dims) -> list[str]:
+    """The named axes that the input grows with, and the output does not. x[:, :4] does not grow for ever."""
+    have, axes = product(before), dict.fromkeys(_names(before), _LARGE)
+    lost = sorted(_names(before) - _names(after))
+    return [name for name in lost if evaluate(have, axes) != evaluate(have, axes | {name: 2 * _LARGE})]
 
 
 def frozen_sizes(subject: Subject) -> dict[str, int]:
     """The sizes of named axes at which the Reshapes that froze them still work."""
     sizes: dict[str, int] = {}
     for _, before, after in _dynamic_reshapes(subject):
-        lost = _names(before) - _names(after)
+        lost = _lost_axes(before, after)
         if len(lost) == 1 and (size := _only_size(product(before), product(after), *lost)):
-            sizes.setdefault(min(lost), size)
+            sizes.setdefault(lost[0], size)
         elif lost or (before[0] != after[0] and isinstance(after[0], int)):
             pairs = ((str(old), new) for old, new in zip(before, after) if isinstance(new, int))
             sizes = {name: size for name, size in pairs if name in _names(before)} | sizes
@@ -97,11 +110,14 @@ def _dynamic_reshapes(subject: Subject) -> Iterator[tuple[Node, Dims, Dims]]:
 def frozen_axes(subject: Subject) -> Iterator[Finding]:
     for node, before, after in _dynamic_reshapes(subject):
         have, want, target = product(before), product(after), subject.input(node, 1).constant
-        lost = sorted(_names(before) - _names(after))
+        lost = _lost_axes(before, after)
         # With max(a, b) or a new name, two names may simply stand for the same axis.
         if lost and _names(after) <= _names(before) and not ("max(" in str(have) and _names(after)):
-            size = _only_size(have, want, lost[0]) if len(lost) == 1 else None
-            effect = f"It works only with {lost[0]}={size}" if size else "It works only at the size of the export"
+            sizes = _working_sizes(have, want, lost[0]) if len(lost) == 1 else range(0)
+            span = (
+                f"{lost[0]}={sizes[0]}" + f" to {sizes[-1]}" * (len(sizes) > 1) if sizes else "the sizes of the export"
+            )
+            effect = f"It works only with {span}"
         elif target is not None and _mixes_samples(before, after, target.tolist()):
             lost, effect = [str(before[0])], f"At any size but {after[0]} it fails, or silently mixes the samples"
         else:
@@ -132,7 +148,7 @@ def _freed_target(before: Dims, after: Dims, target: list[int]) -> list[int] | N
         fits = given == product(before) or (-1 in freed and "//" not in str(product(before) // given))
         if fits and freed != target:
             return freed
-    if -1 not in target and (lost := _names(before) - _names(after)) and len(lost) == 1:
+    if -1 not in target and len(lost := _lost_axes(before, after)) == 1:
         size = _only_size(product(before), product(after), *lost)
         if size and not _names(before[1:]) and target[0] % size == 0:  # samples stay whole along the first axis
             return [-1, *target[1:]]

@@ -132,7 +132,7 @@ def _fresh(layers: list[tuple[_Weight, str | None]]) -> Iterator[Finding]:
     fresh = [(weight, scheme) for weight, scheme in layers if scheme]
     if fresh:
         first, scheme = fresh[0]
-        names = listing((weight.readers[0].name for weight, _ in fresh[1:]), 4)
+        names = listing((weight.readers[0].name for weight, _ in fresh[1:]), 2)
         others = f" So do the weights of {names}." if fresh[1:] else ""
         message = (
             f"The weight {first.name!r} of {first.readers[0]} looks freshly initialised: it fits {scheme}.{others} "

@@ -205,9 +205,9 @@ def _attribute_objections(subject: Subject, target: Target, node: Node, limits: 
             _shown({name: values[name]}) + " (by default)" * (name not in node.attributes) for name in wanted
         )
         if target.ignores_attributes:
-            text = f"has {has}. {target} ignores that, and imports it as {_shown(wanted)}, which the fix sets"
+            text = f"has {has}. {target} ignores that, and imports it as {_shown(wanted)}"
         else:
-            text = f"has {has}, which {target} does not take. The fix sets {_shown(wanted)}"
+            text = f"has {has}, which {target} does not take. It would take {_shown(wanted)}"
         yield Objection("unsupported_attribute", text, wanted, target.ignores_attributes)
 
 

@@ -164,6 +164,14 @@ def padded_at_the_end(meter: Meter, node: Node, wanted: Mapping[str, Any]) -> It
         yield f"with pads={pads} in place of ceil_mode", [], {"pads": pads}
 
 
+@_rewrites("Flatten")
+def reshaped_first(meter: Meter, node: Node, wanted: Mapping[str, Any]) -> Iterator[Form]:
+    _, after = _sizes(meter.subject, node)
+    shape = [size if isinstance(size, int) else -1 for size in after or ()]
+    if shape and shape.count(-1) < 2:
+        yield f"a Reshape to {shape} in front of it", [_before(node, "Reshape", np.array(shape))], {}
+
+
 @_rewrites("Gemm")
 def scaled_first(meter: Meter, node: Node, wanted: Mapping[str, Any]) -> Iterator[Form]:
     values = effective_attributes(node, meter.subject.document.opsets)
