@@ -107,10 +107,13 @@ def _patched(patch: Patch, edit: Edit) -> Patch:
         raise unknown("edit", edit.method, OPERATIONS)
     operation = OPERATIONS[edit.method]
     try:
-        _signature(operation).bind(patch, *edit.args, **edit.options)
+        given = _signature(operation).bind(patch, *edit.args, **edit.options)
     except TypeError as error:
         takes = ", ".join(list(_signature(operation).parameters)[1:]) or "no arguments"
         raise InspectorError(f"{edit.method}: {error}. It takes {takes}.") from None
+    for name, value in given.arguments.items():
+        if given.signature.parameters[name].annotation is str and not isinstance(value, str):
+            raise InspectorError(f"{edit.method} takes one name as its {name}, and got {value!r:.80}.")
     operation(patch, *edit.args, **edit.options)
     patch.commit()
     return patch

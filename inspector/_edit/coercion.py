@@ -48,7 +48,7 @@ def plain_attribute(name: str, value: Any, kind: str, where: str) -> AttributePr
         wanted = _EXAMPLES[kind] if kind == entry_kind else f"a list, each entry {_EXAMPLES[entry_kind]}"
         raise InspectorError(f"{where}: {name} must be {wanted} ({kind}), not {given!r}.")
     attribute_type = AttributeProto.AttributeType.Value(kind.upper())
-    return helper.make_attribute(name, entries[0] if kind == entry_kind else entries, attr_type=attribute_type)  # type: ignore[arg-type]
+    return helper.make_attribute(name, entries[0] if kind == entry_kind else entries, attr_type=attribute_type)
 
 
 def _entry(value: Any, kind: str) -> Any:

@@ -12,7 +12,7 @@ from inspector._graph.graph import Graph, copied
 from inspector._graph.types import TensorType
 from inspector._model.model import Model
 
-# Takes a declaration and its role ("value_info", "output" or "body"). None drops a value_info.
+# Takes a declaration and its role ("value_info", "output", "body_input" or "body_output"). None drops a value_info.
 Redeclare = Callable[[ValueInfoProto, str], ValueInfoProto | None]
 
 
@@ -34,9 +34,9 @@ def withdrawn(document: Document, tensors: Collection[str]) -> Document:
     """The document with nothing declared of these tensors, but the element types that bodies need."""
 
     def blank(value: ValueInfoProto, role: str) -> ValueInfoProto | None:
-        if role == "body":
+        if role == "body_input":
             return _without_shape(value)
-        return copied(value, "type") if role == "output" else None
+        return None if role == "value_info" else copied(value, "type")
 
     return replace(document, graph=_redeclared(document.graph, tensors, blank))
 
@@ -56,7 +56,7 @@ def settled(before: Model, after: Model, touched: Collection[str]) -> Model:
             return value
         if role == "value_info":  # only the file tells the element type of a custom operator's result
             return _without_shape(value) if is_as_before else None
-        return declared_as(value, inferred)
+        return declared_as(value if role == "output" else _without_shape(value), inferred)
 
     redeclared = _redeclared(graph, unsure.union(touched), corrected)
     return after if redeclared is graph else after._derive(replace(after._document, graph=redeclared))
@@ -136,8 +136,8 @@ def _redeclared(graph: Graph, tensors: Collection[str], redeclare: Redeclare, *,
     nodes = tuple(with_bodies(n, lambda body: _redeclared(body, tensors, redeclare, is_body=True)) for n in graph.nodes)
     changes = {
         "nodes": graph.nodes if nodes == graph.nodes else nodes,
-        "inputs": each(graph.inputs, "body") if is_body else graph.inputs,
-        "outputs": each(graph.outputs, "output"),
+        "inputs": each(graph.inputs, "body_input") if is_body else graph.inputs,
+        "outputs": each(graph.outputs, "body_output" if is_body else "output"),
         "value_info": each(graph.value_info, "value_info"),
     }
     is_same = all(value is getattr(graph, key) for key, value in changes.items())

@@ -25,8 +25,8 @@ def rename(patch: Patch, tensor: str, new: str, /) -> None:
     if function and tensor in (*function.header.input, *function.header.output):
         raise InspectorError(f"{tensor!r} is a parameter of the function {function.header.name!r}, and keeps its name.")
     if new != tensor:
-        mends = tensor in graph.free_names or new in graph.free_names
-        patch.rename(graph, tensor, new if mends and isinstance(new, str) and new else _unused(patch, new))
+        mends = graph is patch.document.graph and new and (tensor in graph.free_names or new in graph.free_names)
+        patch.rename(graph, tensor, new if mends else _unused(patch, new))
 
 
 def _unused(patch: Patch, name: Any) -> str:
@@ -78,7 +78,7 @@ def add_input(patch: Patch, name: str, /, *, dtype: Any = None, shape: Any = Non
     graph = patch.document.graph
     if name in graph.input_names:
         raise InspectorError(f"{name!r} is an input already. set_input_shapes changes its shape.")
-    exists = isinstance(name, str) and patch.owner(graph, name) is not None
+    exists = patch.owner(graph, name) is not None
     if not exists and name not in graph.free_names:
         _unused(patch, name)
     known = patch.type(graph, name) if exists else TensorType()

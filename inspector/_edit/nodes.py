@@ -110,7 +110,7 @@ def _inheritance(patch: Patch, graph: Graph, node: Node, op: str, domain: str) -
     opset = patch.opset(graph, domain)
     specs, names = attribute_specs(op, domain, opset), input_names(op, domain, opset)
     is_same = (op, domain) == (node.op, node.domain)
-    values = {
+    values: dict[str, Any] = {
         key: value
         for key, value in node.attributes.items()
         if (is_same or key in _INHERITED.split()) and (key in specs or key in names)
@@ -183,8 +183,6 @@ def _completed(patch: Patch, graph: Graph, node: Node, inputs: Sequence[Any], va
 
 def _operator(patch: Patch, graph: Graph, text: str) -> tuple[str, str]:
     """Operator and domain of "Relu" or "com.microsoft.Gelu". A domain that is new to the model is imported."""
-    if not isinstance(text, str):
-        raise InspectorError(f"An operator is given by its name, such as 'Relu', not {text!r}.")
     domain, _, op = text.replace("::", ".").rpartition(".")
     if domain in ("", "ai.onnx"):
         opset = patch.opset(graph) or 0

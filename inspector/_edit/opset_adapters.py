@@ -144,11 +144,9 @@ def _resize_rounding(c: Conversion) -> None:
     elif c.falls_below(18) and c.attribute("axes"):
         c.inputs = c.inputs[:1]
         c.values |= {"axes": None, "scales": _whole_scales(c)}
-    if (
-        c.op == "Upsample"
-        and c.node.op == "Resize"
-        and np.min(c.values.get("scales", 1) if not is_old else c.constant(1)) < 1
-    ):
+    if (c.node.op, c.op) == ("Resize", "Upsample") and np.min(
+        c.values.get("scales", c.constant(1) if is_old else 1)
+    ) < 1:
         raise c.refusal("Upsample cannot shrink")
     if c.new in (11, 12):  # roi and scales cannot be left out there
         c.inputs += [""] * (3 - len(c.inputs))

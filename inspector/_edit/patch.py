@@ -258,12 +258,15 @@ class Patch:
             nodes += pending.insertions.get(old.name, ())
         if graph not in self._pending and tuple(nodes) == graph.nodes:
             return graph
+        old_reads = [node.reads for node in graph.nodes]
         if pending.weights:
             graph = self._with_weights(graph, pending.weights)
         value_info = graph.value_info
         if pending.undeclared:
             value_info = tuple(value for value in value_info if value.name not in pending.undeclared)
-        return with_tensors_renamed(replace(graph, nodes=tuple(nodes), value_info=value_info), pending.renames)
+        graph = with_tensors_renamed(replace(graph, nodes=tuple(nodes), value_info=value_info), pending.renames)
+        is_rewired = old_reads != [node.reads for node in graph.nodes]  # a node may now read one that comes later
+        return replace(graph, nodes=graph.ordered) if is_rewired and graph.ordered is not graph.nodes else graph
 
     def _with_weights(self, graph: Graph, weights: Mapping[str, TensorProto]) -> Graph:
         def declared(name: str) -> ValueInfoProto:

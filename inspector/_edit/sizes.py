@@ -36,7 +36,7 @@ def set_input_shapes(patch: Patch, *, shapes: Any = None, dims: Any = None) -> N
 
 
 def make_batch_dynamic(patch: Patch, *, name: str = "batch") -> None:
-    if not isinstance(name, str) or not name.isidentifier():
+    if not name.isidentifier():
         raise InspectorError(f"The name of the batch axis must be a word, such as 'batch', not {name!r}.")
     shapes = _input_shapes(patch.document)
     if not shapes:

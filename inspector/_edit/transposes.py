@@ -158,7 +158,7 @@ def set_layout(patch: Patch, tensor: str, layout: str, /) -> None:
     is_input = tensor in graph.input_names
     if not is_input and tensor not in graph.output_names:
         raise unknown("input or output", tensor, (*graph.input_names, *graph.output_names))
-    if not isinstance(layout, str) or layout.upper() not in _LAYOUTS:
+    if layout.upper() not in _LAYOUTS:
         raise unknown("layout", layout, _LAYOUTS)
     if is_input == (tensor in graph.output_names) or not (is_input or tensor in graph.producers):
         raise InspectorError(f"The output {tensor!r} is an input or a weight as well, so it has no layout of its own.")

@@ -108,7 +108,7 @@ def _all_of_its_kind(session: Session) -> str:
     return _listed(tuple(name for name, node in nodes.items() if node.op == op))
 
 
-def _selected_weight(session: Session) -> str:
+def _selected_weight(session: Session) -> str | None:
     document = session.model._document
     read = document.nodes[session.selected].inputs if session.selected else ()
     return next((name for name in (session.selected_tensor, *read) if name in document.graph.weight_names), "")

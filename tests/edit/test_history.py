@@ -27,7 +27,7 @@ def net():
 
 def random_edit(editor, draw):
     model = editor.model
-    node = draw(st.sampled_from(list(model._document.nodes)))
+    node = draw(st.sampled_from([*model._document.nodes, "none"]))
     tensor = draw(st.sampled_from([*model.inputs, *model._document.graph.producers]))
     op = draw(st.sampled_from(["Sigmoid", "Softmax", "Identity", "Transpose", "ArgMax"]))
     edits = [

@@ -72,7 +72,7 @@ def test_replace_inherits_axes_whether_they_are_an_input_or_an_attribute():
         (lambda e: e.reorder_outputs(["y"]), "each output once"),
         (lambda e: e.set_input("bias", 5, 1), "no input 5"),
         (lambda e: e.remove_unused("bias"), "still in use"),
-        (lambda e: e.rename(["a"], "b"), "no tensor"),
+        (lambda e: e.rename(["a"], "b"), "one name as its tensor"),
     ],
 )
 def test_refusals_say_what_would_be_valid(editor, edit, said):

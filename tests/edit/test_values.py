@@ -150,6 +150,17 @@ def test_a_broken_model_is_edited_toward_health_also_where_one_fault_hides_the_n
     assert run(editor.model, np.zeros((2, 3), np.float32))[0].tolist() == [1] * 6
 
 
+def test_connecting_to_a_later_node_keeps_the_file_sorted():
+    editor = editor_of("g (float[2] x) => (float[2] y, float[2] z) { [first] y = Relu (x)  z = Neg (x) }")
+    editor.set_input("first", 0, "z")
+    assert run(editor.model, np.float32([1, -1]))[0].tolist() == [0, 1]
+
+
+def test_a_tensor_in_a_body_cannot_take_a_name_from_outside():
+    with pytest.raises(oi.InspectorError, match="already"):
+        editor_of(NESTED).rename("s", "f")
+
+
 def test_a_cycle_can_be_cut():
     editor = editor_of("g (float[2] x) => (float[2] y) { [a] p = Add (x, y)  [b] y = Relu (p) }")
     editor.set_input("a", 1, "x")

@@ -1,8 +1,11 @@
 import re
+import warnings
 
 import pytest
 from onnx import defs
+from onnx.backend.test.case.node import collect_testcases
 
+from inspector._graph.document import Document
 from inspector._graph.graph import Node
 from inspector._graph.schema import attribute_problems, attribute_specs, effective_attributes, input_names, operator_doc
 from inspector._graph.schema_constraints import LEAST
@@ -68,6 +71,14 @@ def test_values_depend_on_the_opset(op, name, value, valid, invalid):
 )
 def test_constraints_from_the_prose(op, options, said):
     assert said in problems(op, **options)
+
+
+def test_none_of_onnx_s_node_tests_has_a_problem():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        documents = [Document.of(case.model) for case in collect_testcases()]
+    assert len(documents) > 2000
+    assert [p for d in documents for node in d.nodes.values() for p in attribute_problems(node, d.opsets)] == []
 
 
 def test_defaults_inputs_and_documentation():
