@@ -1,0 +1,51 @@
+"""`oi.compare`."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from inspector._compare.evidence import Evidence, Setup
+from inspector._compare.references import reference_of
+from inspector._compare.result import Comparison
+from inspector._compare.tolerance import Tolerance
+from inspector._graph.errors import InspectorError
+from inspector._model.loading import ModelLike, load
+from inspector._runtime.memory import Memory, budget_for
+from inspector._runtime.options import Runtime, resolved
+
+
+def compare(
+    model: ModelLike,
+    reference: Any,
+    inputs: Any = None,
+    *,
+    rtol: float | None = None,
+    atol: float | None = None,
+    outputs: Mapping[str, Any] | None = None,
+    runtime: Runtime | None = None,
+    reference_runtime: Runtime | None = None,
+    memory: Memory = None,
+) -> Comparison:
+    """Compare the model with a PyTorch module or function, another model, a recording, or expected outputs.
+
+    `rtol` and `atol` are numpy.allclose's; left out, the tolerance follows the type and the size of each channel.
+    `outputs` maps ONNX outputs to the reference's positions or keys, where neither name nor order pairs them.
+    """
+    model, tolerance = load(model), Tolerance(rtol, atol)
+    if not model.outputs:
+        raise InspectorError("The model has no outputs to compare. Give it one with editor.add_output(tensor).")
+    setup = setup_for(reference, runtime, reference_runtime, memory, outputs)
+    return Comparison(Evidence.measure(model, setup, setup.reference.sample(model, inputs), deep=True), tolerance)
+
+
+def setup_for(
+    reference: Any,
+    runtime: Runtime | None,
+    reference_runtime: Runtime | None = None,
+    memory: Memory = None,
+    outputs: Mapping[str, Any] | None = None,
+) -> Setup:
+    budget_for(memory)  # refuse a wrong value before anything runs
+    # A reference model runs as written on the CPU, so that `runtime` alone is what is put to the test.
+    plain = replace(resolved(runtime), providers=Runtime().providers, optimize=False, config={})
+    return Setup(reference_of(reference, reference_runtime or plain, memory), runtime, memory, outputs)

@@ -1,0 +1,244 @@
+"""From a verdict to a culprit and a cause. Each cause needs an experiment that shows it; else it is "unknown"."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from inspector._compare import misuse
+from inspector._compare.distance import nonfinite_counts, relative_error
+from inspector._compare.evidence import Evidence, Reports
+from inspector._compare.explanation import Explanation
+from inspector._compare.fitting import Substitution, fitted, substituted
+from inspector._compare.frozen import frozen_at_export
+from inspector._compare.nonfinite import origin
+from inspector._compare.optimizer import optimizer_fault, provider_fault
+from inspector._compare.quantization import lossy_quantizers
+from inspector._compare.rounding import amplified_rounding, only_rounding
+from inspector._compare.suspects import MOVES, Suspect, find_suspects
+from inspector._compare.tolerance import FLOAT32, FLOAT64, QUANTIZED, Tolerance
+from inspector._compare.trials import Lead, Trials
+from inspector._compare.widening import precision_fault
+from inspector._graph.errors import listing
+from inspector._graph.steps import Step
+
+
+def diagnose(evidence: Evidence, tolerance: Tolerance, reports: Reports) -> Explanation:
+    """For a comparison that did not match. `reports` judge the model as written."""
+    if evidence.sample.refused:
+        found = misuse.input_order(evidence, tolerance) or misuse.input_layout(evidence, tolerance)
+        if found:
+            return replace(found, message=f"{evidence.sample.refused}\n{found.message}")
+        return misuse.refused_input(evidence)
+    wrong = [name for name, report in reports.items() if report.failed]
+    if evidence.runs and not wrong:
+        strict = tolerance.given and evidence.passes(Tolerance(), evidence.deployed)
+        rounding = only_rounding(evidence, tolerance, [], optimized=True) if strict else None
+        return rounding or optimizer_fault(evidence, tolerance)
+    # A tolerance below rounding would fail every experiment too.
+    lenient = Tolerance() if not evidence.passes(Tolerance()) and _is_strict(evidence, tolerance) else tolerance
+    found = misuse.training_module(evidence, lenient) if evidence.runs else None
+    found = found or (misuse.output_order(evidence, lenient, wrong) if evidence.runs else None)
+    found = found or (only_rounding(evidence, tolerance, wrong) if evidence.runs else None)
+    found = found or misuse.input_order(evidence, lenient)
+    if found:
+        return found
+    capture = evidence.capture
+    suspects = find_suspects(evidence.pairing, [] if capture.failure else wrong, capture.failed)
+    found = _explained(Trials(evidence, lenient, wrong, suspects), reports, tolerance)
+    if failure := evidence.written.failure:
+        found = replace(found, message=f"{failure.message}\n{found.message}")
+    blamed = found.culprit is not None or found.cause == "unknown"
+    return replace(found, suspects=(*found.suspects, *(s.node for s in suspects if blamed)))
+
+
+def _is_strict(evidence: Evidence, tolerance: Tolerance) -> bool:
+    sizes = [
+        float(np.abs(v[np.isfinite(v)]).mean())
+        for v in evidence.expected.values()
+        if v.dtype.kind == "f" and np.isfinite(v).any()
+    ]
+    return tolerance.given and any((tolerance.atol or 0) < evidence.precision.relative * size for size in sizes)
+
+
+def _explained(trials: Trials, reports: Reports, given: Tolerance) -> Explanation:
+    evidence, tolerance, suspects = trials.evidence, trials.tolerance, trials.suspects
+    nodes = [suspect.node for suspect in suspects]
+    if text := provider_fault(evidence, tolerance):
+        where = f" The first node to differ is {trials.capture.title(nodes[0])}." if nodes else ""
+        return Explanation("runtime", text + where, next(iter(nodes), None))
+    spoiled = [name for name, report in reports.items() if report.status == "nonfinite"]
+    spoiled = [name for name in spoiled if any(nonfinite_counts(trials.capture.value(name)))]
+    if spoiled:
+        return _nonfinite(trials, spoiled[0])
+    if found := _quantization(trials):
+        return found
+    narrow = evidence.precision not in (FLOAT32, FLOAT64)
+    overflowed = any(nonfinite_counts(trials.capture.values.get(node.outputs[0]))[1] for node in nodes if node.outputs)
+    if overflowed and (found := precision_fault(trials)):
+        return found
+    lead = trials.search()
+    if lead is None and evidence.runs:
+        found = misuse.output_layout(evidence, tolerance, list(trials.wrong)) or misuse.input_layout(
+            evidence, tolerance
+        )
+        if found := found or precision_fault(trials):
+            return found
+    lead = lead or fitted(trials)
+    if found := frozen_at_export(evidence, tolerance, nodes, lead or trials.partial):
+        return found
+    if lead:
+        return _mended(trials, lead)
+    if evidence.runs and (found := amplified_rounding(evidence, given, suspects, narrow)):
+        return found
+    substitution = substituted(trials) if not trials.capture.failure else None
+    if trials.partial and not (substitution and trials.partial.change.cause == "operator"):
+        return _mended(trials, trials.partial)
+    return _narrowed(trials, substitution) if substitution else _unexplained(trials)
+
+
+def _place(trials: Trials, step: Step | None) -> str:
+    """ "PyTorch's softmax in encoder.attention (model.py:41)" """
+    if step is None:
+        return ""
+    title = trials.evidence.reference.title
+    op = "write through a view" if step.op == "written" else step.op.strip("_")
+    return f"{title}'s {op}{f' in {step.module}' if step.module else ''}{f' ({step.source})' if step.source else ''}"
+
+
+def _mended(trials: Trials, lead: Lead) -> Explanation:
+    change, title = lead.change, trials.evidence.reference.title
+    origin = f" It stands for {_place(trials, change.step)}." if change.step else ""
+    message = (
+        f"{trials.capture.title(change.node)} {change.fault}{origin}\nTried with that change, {lead.gain} {title}."
+    )
+    return Explanation(change.cause, message, change.node, fix=change.edits, witness=lead.gain.twins)
+
+
+def _nonfinite(trials: Trials, output: str) -> Explanation:
+    evidence = trials.evidence
+    born, theirs = origin(trials.pairing, output), evidence.expected.get(output)
+    ours = trials.capture.value(output)
+    if (
+        theirs is not None
+        and theirs.shape == ours.shape
+        and np.isnan(ours).any()
+        and (np.isnan(theirs) >= np.isnan(ours)).all()
+    ):
+        note = f"{evidence.reference.title.capitalize().replace('Pytorch', 'PyTorch')} has NaN in the same places"
+        return replace(born, message=f"{born.message}\n{note}, so the export is not to blame.")
+    # The node that gives birth may only suffer from a fault before it, or be the wrong operator.
+    shown = precision_fault(trials) if born.cause == "precision" else None
+    if shown and shown.fix:
+        return replace(born, fix=shown.fix, witness=shown.witness)
+    lead = trials.search() if born.culprit else None
+    if lead is None:
+        return born
+    mended = _mended(trials, lead)
+    if shown or (born.cause == "masked_softmax" and lead.change.cause == "weights"):
+        return replace(born, message=f"{born.message}\n{mended.message}", fix=mended.fix, witness=mended.witness)
+    first = born.message.partition("\n")[0]
+    return replace(
+        mended, message=f"{mended.message}\nThat leads to this: {first}", suspects=tuple(filter(None, [born.culprit]))
+    )
+
+
+def _quantization(trials: Trials) -> Explanation | None:
+    """Pass the values around a lossy quantiser: do the outputs come closer?"""
+    evidence, capture = trials.evidence, trials.capture
+    losses = lossy_quantizers(trials.pairing) if evidence.precision is QUANTIZED and evidence.runs else []
+    names = [
+        name
+        for name in trials.wrong
+        if name in evidence.expected and capture.shape(name) == evidence.expected[name].shape
+    ]
+
+    def error(values: dict[str, np.ndarray]) -> float:
+        return max((relative_error(values.get(n, capture.value(n)), evidence.expected[n]) for n in names), default=0.0)
+
+    before, best = error({}), None
+    for loss in sorted(
+        losses[:1] + sorted(losses[1:], key=lambda loss: -loss.error)[:4], key=lambda loss: capture.positions[loss.node]
+    ):
+        values = capture.run(capture.graph.downstream(loss.restored), loss.restored, names).values
+        if (after := error({**loss.restored, **values})) < 0.8 * (best[0] if best else before):
+            best = after, loss
+    if best is None:
+        return None
+    after, loss = best
+    proof = f"With its values passed on unquantised, the outputs' error falls from {before:.2g} to {after:.2g}."
+    return Explanation(
+        "quantization", f"{capture.title(loss.node)} {loss.text}\n{proof}", loss.node, witness=loss.restored
+    )
+
+
+def _narrowed(trials: Trials, found: Substitution) -> Explanation:
+    """The node that took the reference's tensor is right, so the fault is on the way to that input."""
+    capture, pairing = trials.capture, trials.pairing
+    reader, place = capture.title(found.node), _place(trials, found.step)
+    proof = f"Given the result of {place} in place of {capture.tensor_origin(found.tensor)!r}, {found.gain}."
+    ranks = {suspect.node: rank for rank, suspect in enumerate(trials.suspects)}
+    way = (
+        []
+        if found.tensor in pairing.proven
+        else capture.cone(found.tensor, pairing.proven.__contains__, through_shape=False)
+    )
+    way = sorted((node for node in way if node in ranks), key=ranks.__getitem__)
+    maker, witness = capture.graph.producers.get(found.tensor), found.gain.twins
+    if found.permuted:
+        culprit = next((node for node in way if node.op in MOVES), maker if way and maker else found.node)
+        text = f"{capture.title(culprit)} has the right values in another order. {proof}"
+        return Explanation("layout", text, culprit, tuple(way), witness=witness)
+    if found.tensor in capture.fixed and found.step.varies:
+        text = f"{reader} reads a constant where the reference has a value that depends on the input. {proof}"
+        advice = (
+            "The export kept the value that it saw: avoid numpy, .data, .item() and torch.tensor(x) on the way there."
+        )
+        return Explanation("traced_constant", f"{text}\n{advice}", found.node, witness=witness)
+    if maker and maker.op == "DequantizeLinear" and found.tensor in capture.fixed:
+        text = f"{capture.title(maker)} gives weights far from the reference's. Check its scale and zero point. {proof}"
+        return Explanation("quantization", text, maker, witness=witness)
+    if not way or pairing.confirmed(found.tensor):
+        text = f"{reader} is right in itself, but a step is missing before it. {proof}"
+        advice = "Exporters can lose a write in place: compute the new tensor with torch.where, cat or masked_fill."
+        cause = "weights" if capture.is_stored(found.tensor) else "operator"
+        text = f"{reader} has another constant than the reference. {proof}" if cause == "weights" else text
+        text += f"\n{advice}" if found.step.op == "written" else ""
+        return Explanation(cause, text, found.node, tuple(filter(None, [maker])), witness=witness)
+    if len(way) == 1:
+        text = f"{capture.title(way[0])} computes something else than {place}. {proof}"
+        return Explanation("operator", text, way[0], witness=witness)
+    names = listing(dict.fromkeys(map(capture.origin, way)), 6)
+    text = f"The fault is among {names}, which together compute something else than {place}. {proof}"
+    return Explanation(
+        "operator", f"{text}\nWhich of them is wrong could not be shown.", way[0], tuple(way), witness=witness
+    )
+
+
+def _unexplained(trials: Trials) -> Explanation:
+    evidence, capture = trials.evidence, trials.capture
+    tried = f"None of {trials.count:,} changes that were tried makes it match"
+    tried += ", and the search was cut short." if trials.cut_short else "."
+    if evidence.run.random:
+        where = listing(evidence.run.random, 3)
+        return Explanation(
+            "unknown",
+            f"The reference draws random numbers in {where}, which the model cannot repeat. Make them an input.",
+        )
+    if not evidence.run.steps and len(trials.suspects) > 1 and not capture.failed:
+        advice = "Compare with a module, a model or a recording, which also give the values inside."
+        return Explanation("unknown", f"Outputs alone do not show which node is wrong. {tried} {advice}")
+    first: Suspect | None = next(iter(trials.suspects), None)
+    if capture.failed and (first is None or first.tier > 0):
+        return Explanation("unknown", f"What ran before it shows no fault. {tried}", capture.failed)
+    if first is None:
+        return Explanation("unknown", "No node could be singled out.")
+    title = capture.title(first.node)
+    step = first.counterpart or next((s for s in first.nearby if s.size == capture.size(first.node.outputs[0])), None)
+    theirs = evidence.run.value(first.counterpart) if first.counterpart else None
+    witness = {} if theirs is None else {first.node.outputs[0]: theirs}
+    if first.counterpart:
+        text = f"{title} gets the same inputs as {_place(trials, step)}, and gives another result."
+        return Explanation("unknown", f"{text} {tried}", first.node, witness=witness)
+    near = f" The nearest is {_place(trials, step)}." if step else ""
+    text = f"{title} is the first node whose result has no twin in the reference.{near}"
+    return Explanation("unknown", f"{text} {tried} The fault may be in a node just after it.", first.node)

@@ -1,0 +1,170 @@
+"""`oi.drift`: how far edits moved the outputs."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from inspector._compare.compare import setup_for
+from inspector._compare.evidence import Evidence, Setup
+from inspector._compare.references import StoredReference
+from inspector._compare.result import Comparison
+from inspector._compare.sample import fed
+from inspector._compare.tolerance import Tolerance
+from inspector._compare.twins import Twins
+from inspector._edit.apply import apply_edits
+from inspector._edit.editor import Editor
+from inspector._graph.edits import Edit
+from inspector._graph.errors import InspectorError
+from inspector._graph.findings import Finding
+from inspector._graph.frames import frame
+from inspector._graph.plain import plain
+from inspector._model.model import Model
+from inspector._runtime.options import Runtime
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_COLUMNS = ("against", "output", "status", "max_error", "relative_error", "top1_agreement")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Drift:
+    model: Model
+    original: Comparison
+    reference: Comparison | None
+
+    @property
+    def _sides(self) -> dict[str, Comparison]:
+        return {"original": self.original} | ({"reference": self.reference} if self.reference else {})
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(dict.fromkeys(f for side in self._sides.values() for f in side._remarks))
+
+    @property
+    def summary(self) -> str:
+        return "\n".join(side._headline for side in self._sides.values())
+
+    def to_frame(self) -> pd.DataFrame:
+        """One row per output and side."""
+        rows = [
+            (against, *(getattr(report, column) for column in _COLUMNS[1:]))
+            for against, side in self._sides.items()
+            for report in side._reports.values()
+        ]
+        return frame(rows, _COLUMNS)
+
+    def to_dict(self) -> dict[str, Any]:
+        """In JSON's types."""
+        rows = self.to_frame().reset_index().to_dict("records")
+        return plain({"summary": self.summary, "outputs": rows, "findings": self.findings})
+
+    def __repr__(self) -> str:
+        return self.summary
+
+    def _repr_html_(self) -> str:
+        from inspector._views.comparison import drift_html
+
+        return drift_html(self)
+
+
+def drift(editor: Editor, reference: Any = None, inputs: Any = None, *, runtime: Runtime | None = None) -> Drift:
+    """Compare the edited model with the original, and with a reference if one is given, on the original's inputs.
+
+    Edits that change what the model takes and gives, such as an appended ArgMax, are made to the other side too.
+    """
+    if not isinstance(editor, Editor):
+        raise InspectorError(f"drift takes an oi.Editor, not a {type(editor).__name__}. For two models use oi.compare.")
+    original = editor.original
+    sized = [edit for edit in editor.edits if edit.method in ("set_input_shapes", "make_batch_dynamic")]
+    original = apply_edits(original, sized) if sized else original
+    setup = setup_for(original, runtime)
+    setup.reference.title = "the original"
+    before = Evidence.measure(original, setup, setup.reference.sample(original, inputs), deep=True)
+    sides = [before]
+    if reference is not None:
+        setup = setup_for(reference, runtime)
+        given = inputs if inputs is not None or not setup.reference.runnable else dict(before.sample.feeds)
+        sides.append(Evidence.measure(original, setup, setup.reference.sample(original, given), deep=True))
+    comparisons = [Comparison(_adapted(side, editor.model, editor.edits), Tolerance()) for side in sides]
+    return Drift(editor.model, comparisons[0], comparisons[1] if reference is not None else None)
+
+
+def _adapted(base: Evidence, model: Model, edits: tuple[Edit, ...]) -> Evidence:
+    """Evidence on the edited model, from that on the original."""
+    if not any(edit.method in _INTERFACE for edit in edits):
+        return base.on(model)
+    values = {**base.sample.feeds, **base.expected}
+    for edit in edits:
+        if edit.method in _INTERFACE:
+            _INTERFACE[edit.method](base, values, edit)
+    expected = {name: value for name in model.outputs if (value := _known(base, values, name)) is not None}
+    feeds = {name: value for name in model.inputs if (value := _known(base, values, name)) is not None}
+    if not expected:
+        raise InspectorError("The edited model has no output in common with the original, so nothing can have moved.")
+    run = replace(base.run, outputs=expected)
+    setup = Setup(
+        StoredReference(base.reference.title, run), base.setup.runtime, None, {name: name for name in expected}
+    )
+    sample = replace(fed(model, feeds, {name: name for name in feeds}), findings=base.sample.findings)
+    return Evidence(model, setup, sample, Twins(run), deep=True)
+
+
+def _known(base: Evidence, values: dict[str, Any], name: str) -> np.ndarray | None:
+    """A tensor inside the original stands for itself, or for its twin where it has one."""
+    if name in values:
+        return values[name]
+    own = base.capture.value(name)
+    pair = base.pairing.confirmed(name) if own is not None else None
+    return np.asarray(base.run.value(pair.step)).astype(own.dtype).reshape(own.shape) if pair else own
+
+
+def _renamed(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
+    values[edit.args[1]] = _known(base, values, edit.args[0])
+
+
+def _exposed(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
+    values[edit.options.get("name") or edit.args[0]] = _known(base, values, edit.args[0])
+
+
+def _relaid(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
+    name, layout = edit.args
+    if (value := _known(base, values, name)) is not None:
+        values[name] = np.ascontiguousarray(np.moveaxis(value, *((1, -1) if layout.upper().endswith("C") else (-1, 1))))
+
+
+def _continued(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
+    """Make the edit to a model that only hands on the known tensors, and run that."""
+    from inspector._graph.document import Document
+    from inspector._graph.graph import Graph, Node
+    from inspector._graph.types import TensorType
+    from inspector._runtime.inputs import prepare_inputs
+    from inspector._runtime.run import run
+
+    names = [edit.args[1]] if edit.method == "append" else list(edit.options.get("connect") or base.model.outputs)
+    known = {name: value for name in names if (value := _known(base, values, name)) is not None}
+    graph = Graph(
+        tuple(Node.make("Identity", [f"{name}:known"], [name], f"{name}:known") for name in known),
+        tuple(TensorType.of_array(value).value_info(f"{name}:known") for name, value in known.items()),
+        tuple(TensorType.of_array(value).value_info(name) for name, value in known.items()),
+    )
+    tail = apply_edits(Model(Document(graph, (), base.model._document.header, {})), [edit])
+    feeds = {f"{name}:known": value for name, value in known.items()}
+    if len(tail.inputs) > len(feeds):  # the chained model has inputs of its own
+        feeds = prepare_inputs(tail, None).feeds | feeds
+    values.update({**feeds, **run(tail, feeds, runtime=base.setup.runtime)})
+
+
+_INTERFACE = {
+    "rename": _renamed,
+    "add_output": _exposed,
+    "set_layout": _relaid,
+    "append": _continued,
+    "chain": _continued,
+    **dict.fromkeys(
+        ("extract", "add_input", "drop_input", "drop_output", "reorder_inputs", "reorder_outputs"), lambda *_: None
+    ),
+}

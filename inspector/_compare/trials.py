@@ -1,0 +1,183 @@
+"""Trying changes on the suspects, with cached inputs, until the tensors after one of them match the reference."""
+
+import time
+from collections import ChainMap
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from inspector._compare.candidates import attributes, constants, operators, weights  # noqa: F401  (they register)
+from inspector._compare.candidates.registry import COPIED, PROPOSERS
+from inspector._compare.changes import Change
+from inspector._compare.distance import sample
+from inspector._compare.evidence import Evidence
+from inspector._compare.outputs import as_array, judge
+from inspector._compare.suspects import HEAVY, Suspect
+from inspector._compare.tolerance import Tolerance
+from inspector._graph.graph import Node
+from inspector._graph.progress import report
+
+MOST_TRIALS = 1500
+MOST_SECONDS = 40.0  # so that a huge model still gets an answer; the finding says when the search was cut short
+
+
+@dataclass(frozen=True)
+class Gain:
+    """What matches the reference now and did not before."""
+
+    twins: Mapping[str, np.ndarray]  # the reference's values, by the model's tensor, in run order
+    outputs: int  # how many of those are outputs that now pass
+    last_error: float = 0.0
+
+    @property
+    def convincing(self) -> bool:
+        """One tensor can match by a shortcut, such as a whole GELU in place of its first node. Two cannot."""
+        return bool(self.outputs) or len(self.twins) > 1
+
+    def __str__(self) -> str:
+        first, *rest = self.twins
+        others = f" and the {len(rest)} checked after it match" if rest else " matches"
+        return f"{first!r}{others}"
+
+
+@dataclass(frozen=True)
+class Lead:
+    change: Change
+    gain: Gain
+
+
+class Trials:
+    def __init__(self, evidence: Evidence, tolerance: Tolerance, wrong: Sequence[str], suspects: Sequence[Suspect]):
+        self.evidence, self.tolerance, self.wrong, self.suspects = evidence, tolerance, wrong, suspects
+        self.capture, self.pairing = evidence.capture, evidence.pairing
+        self.count, self.cut_short = 0, False
+        self.partial: Lead | None = None  # the best that helped but did not convince
+        self._deadline = time.monotonic() + MOST_SECONDS
+        self._tried: set[Any] = set()
+        self._after: dict[tuple[Node, ...], list[Node]] = {}
+
+    @property
+    def exhausted(self) -> bool:
+        self.cut_short |= self.count >= MOST_TRIALS or time.monotonic() > self._deadline
+        return self.cut_short
+
+    def search(self) -> Lead | None:
+        for cost, suspect, change in self._changes():
+            if self.exhausted:
+                break
+            if not (gain := self.gain_of(change)):
+                continue
+            # The reference's own values for the very call that is contradicted need no second witness.
+            faithful = cost == COPIED and suspect.tier == 0 and change.cause != "operator"
+            if gain.convincing or faithful:
+                return self._simplest(Lead(change, gain))
+            if self.partial is None and (change.cause in ("attribute", "weights") or cost == COPIED):
+                self.partial = Lead(change, gain)
+        return None
+
+    def _changes(self) -> Iterator[tuple[int, Suspect, Change]]:
+        order = [
+            (cost + suspect.tier, cost, rank, number)
+            for rank, suspect in enumerate(self.suspects)
+            for number, (cost, _) in enumerate(PROPOSERS)
+        ]
+        for _, cost, rank, number in sorted(order):
+            suspect = self.suspects[rank]
+            if suspect.node.outputs and not suspect.node.bodies:
+                for change in PROPOSERS[number][1](self.pairing, suspect):
+                    if change and (key := _key(change)) not in self._tried:
+                        self._tried.add(key)
+                        yield cost, suspect, change
+
+    def _simplest(self, lead: Lead) -> Lead:
+        """Leave out each part of the change that is not needed."""
+        for change in lead.change.simpler():
+            gain = self.gain_of(change)
+            if gain and len(gain.twins) >= len(lead.gain.twins) and gain.outputs >= lead.gain.outputs:
+                return self._simplest(Lead(change.but(step=lead.change.step, numbers=lead.change.numbers), gain))
+        return lead
+
+    def gain_of(self, change: Change) -> Gain | None:
+        self.count += 1
+        report("Trying changes", self.count)
+        changed = tuple(change.nodes)
+        own = [new for old in self.window(changed, 0, 0) for new in change.nodes.get(old, (old,))]
+        first = self.capture.run(own, change.constants)
+        if first.failure or all(self._as_before(name, first.values) for node in changed for name in node.outputs):
+            return None
+        return self.gain_after(changed, own, first.values)
+
+    def gain_after(self, changed: tuple[Node, ...], done: list[Node], values: Mapping[str, Any]) -> Gain | None:
+        """Run on from new values, a little at first and further only where that shows a gain."""
+        made: Any = ChainMap(dict(values))
+        branch, ran = self.pairing.branch(), set(self.window(changed, 0, 0))
+        branch.add(done, made)
+        blind = not self.evidence.run.steps
+        for heavy, most in ((10**9, 10**9),) if blind else ((1, 24), (3, 64)):
+            nodes = [node for node in self.window(changed, heavy, most) if node not in ran]
+            execution = self.capture.run(nodes, made)
+            made.update(execution.values)
+            branch.add(nodes, made)
+            ran.update(nodes)
+            gain = self.gain_in(branch, made, changed)
+            if gain is None or execution.failure:
+                return gain
+        return gain
+
+    def gain_in(self, branch: Any, values: Mapping[str, Any], changed: tuple[Node, ...]) -> Gain | None:
+        twins, run = self.pairing.twins, self.evidence.run
+        reached = {name for node in (*changed, *self._descendants(changed)) for name in node.outputs}
+        found: dict[Any, tuple[str, np.ndarray]] = {}
+        error = 0.0
+        for name in branch.proven:
+            pair = branch.pairs[name]
+            if name in reached and (key := twins.print_of(pair.step)) not in self.pairing.claimed and key not in found:
+                found[key], error = (name, run.value(pair.step).reshape(values[name].shape)), pair.error
+        checked = [name for name in self.wrong if name in values and name in reached]
+        mended = [name for name in checked if self._passes(name, as_array(values[name]))]
+        matched = dict(found.values()) | {name: self.evidence.expected[name] for name in mended}
+        return Gain(matched, len(mended), error) if matched else None
+
+    def _passes(self, name: str, value: np.ndarray) -> bool:
+        expected = self.evidence.expected.get(name)
+        if expected is None or value.shape != expected.shape:
+            return False
+        # Among many suspects, some change would hit a few labels or flags by chance.
+        if value.dtype.kind in "biu" and len(set(sample(expected).tolist())) < 6 and len(self.suspects) > 12:
+            return False
+        return not judge(name, value, expected, self.tolerance, self.evidence.precision).failed
+
+    def _as_before(self, name: str, values: Mapping[str, Any]) -> bool:
+        if name not in values:
+            return True
+        old, new = self.capture.values.get(name), values[name]
+        return isinstance(old, np.ndarray) and isinstance(new, np.ndarray) and np.array_equal(old, new)
+
+    def _descendants(self, changed: tuple[Node, ...]) -> list[Node]:
+        if changed not in self._after:
+            names = [name for node in changed for name in node.outputs if name]
+            self._after[changed] = list(self.capture.graph.downstream(names))
+        return self._after[changed]
+
+    def window(self, changed: tuple[Node, ...], heavy: int, most: int) -> list[Node]:
+        """The changed nodes, their first descendants, and whatever those need that the failed run did not reach."""
+        capture = self.capture
+        nodes, last = set(changed), max(capture.positions[node] for node in changed)
+        for node in self._descendants(changed):
+            if capture.positions[node] > last:
+                heavy -= node.op in HEAVY
+                most -= any(name not in capture.fixed for name in node.outputs)
+                if heavy < 0 or most < 0 or (most == heavy == 0):
+                    break
+            nodes.add(node)
+        for name in {name for node in nodes for name in node.reads if name not in capture.values}:
+            nodes.update(capture.cone(name, capture.values.__contains__))
+        return sorted(nodes, key=capture.positions.__getitem__)
+
+
+def _key(change: Change) -> tuple[Any, ...]:
+    protos = tuple(new.proto.SerializeToString() for news in change.nodes.values() for new in news)
+    values = tuple((a.shape, sample(a).tobytes() if a.size else b"") for a in change.constants.values())
+    return protos, values
