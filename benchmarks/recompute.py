@@ -46,9 +46,11 @@ def peak(network, forward, x, **options):
 
 
 def equal_segments(network, x):
-    """The least peak, and its number of segments. Of a long chain, only counts near the root are tried."""
+    """The least peak, and its number of segments. Of a long chain, five counts around the best are tried."""
     chain = blocks(network)
-    counts = {len(chain) // size for size in range(1, len(chain) // 2 + 1)} if len(chain) < 100 else (18, 24, 30, 37)
+    counts = (
+        {len(chain) // size for size in range(1, len(chain) // 2 + 1)} if len(chain) < 100 else (18, 37, 55, 67, 83)
+    )
     return min(
         (peak(network, lambda x, n=n: checkpoint_sequential(chain, n, x, use_reentrant=False), x), n) for n in counts
     )
