@@ -40,12 +40,27 @@ def _is_large(value: Any) -> bool:
 
 
 def _brief(value: Any) -> str:
+    """One short line, whatever the value."""
     if _is_large(value):
         return f"<{value.dtype} array {value.shape}>"
-    return repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value)
+    if isinstance(value, Mapping):
+        return f"{{{_some([f'{key!r}: {_brief(item)}' for key, item in value.items()])}}}"
+    if isinstance(value, list | tuple):
+        items = _some([_brief(item) for item in value])
+        return f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+    first, *rest = repr(value.tolist() if isinstance(value, np.ndarray | np.generic) else value).split("\n")
+    return f"<{first}>" if rest else first
+
+
+def _some(items: list[str]) -> str:
+    return ", ".join(items if len(items) <= 10 else [*items[:8], f"and {len(items) - 8:,} more"])
 
 
 def _described(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {str(key): _described(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_described(item) for item in value]
     return _brief(value) if _is_large(value) else plain(value)
 
 

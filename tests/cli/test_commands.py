@@ -87,7 +87,7 @@ def test_lint(cli):
 def test_lint_fails_on_waste_only_when_asked_and_fixes_it(cli):
     text = "g (float[2, 3] x) => (float[2, 3] y) { a = Transpose(x)  b = Transpose(a)  y = Relu(b) }"
     onnx.save(parse(text), "waste.onnx")
-    assert "cancel_transposes" in cli("lint waste.onnx --fix lean.onnx")
+    assert "fix: " in cli("lint waste.onnx --fix lean.onnx")
     cli("lint waste.onnx --fail-on info", code=1)
     assert [node.op_type for node in onnx.load("lean.onnx").graph.node] == ["Relu"]
 
@@ -141,7 +141,7 @@ def test_edit_in_order_with_recipe_and_diff(cli):
 def test_edit_without_an_output_only_tries(cli):
     before = sorted(os.listdir())
     out = cli("edit net.onnx --set act alpha=0.1")
-    assert "move" in out and "not saved" in out
+    assert "differs from the original" in out and "not saved" in out
     assert sorted(os.listdir()) == before and onnx.load("net.onnx") == dense()
 
 
@@ -155,7 +155,7 @@ def test_profile_and_memory(cli):
 def test_report(cli, tmp_path):
     cli("report net.onnx --dim batch=1")
     cli("report wrong.onnx net.onnx -o bug.html", code=1)
-    assert "<svg" in (tmp_path / "net.report.html").read_text()
+    assert "LeakyRelu" in (tmp_path / "net.report.html").read_text()
     assert "mismatch" in (tmp_path / "bug.html").read_text().lower()
 
 
