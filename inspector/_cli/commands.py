@@ -19,6 +19,7 @@ from inspector._graph.frames import frame, write_csv
 from inspector._graph.types import STRIDES_NOTE
 
 _VERDICT_CODES = {"match": FINE, "mismatch": FOUND, "nonfinite": FOUND, "error": CANNOT_RUN}
+_OUTPUT_COLUMNS = ["status", "shape", "max_error", "mean_error", "cosine", "over_tolerance", "worst_index", "min_atol"]
 
 
 def show(options: Namespace) -> Outcome:
@@ -81,7 +82,8 @@ def compare(options: Namespace) -> Outcome:
 
     def text() -> str:
         layers = options.layers and table(result.layers())
-        return paragraphs(repr(result), table(result.outputs()), layers, repair and repair.summary, saved)
+        outputs = table(result.outputs().filter(_OUTPUT_COLUMNS))
+        return paragraphs(repr(result), outputs, layers, repair and repair.summary, saved)
 
     def facts() -> dict[str, Any]:
         layers = {"layers": records(result.layers())} if options.layers else {}
