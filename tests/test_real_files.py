@@ -52,6 +52,7 @@ def expected_outputs(name, path, feeds):
     return onnxruntime.InferenceSession(path, options).run(None, feeds)
 
 
+@pytest.mark.filterwarnings("ignore:onnxruntime .*opset")
 def test_it_runs_and_traces(path, request):
     feeds = prepare_inputs(path, None).feeds
     outputs, trace = oi.run(path, feeds), oi.trace(path, feeds)
