@@ -38,6 +38,7 @@ def edited_document(model: Model, edits: Iterable[Edit]) -> Document:
 def applied(model: Model, edits: Sequence[Edit], past: Past | None) -> tuple[Model, tuple[Edit, ...]]:
     """The checked result, and the edits as they were made. With a `past`, those that it has overtaken are skipped."""
     current, made = model, []
+    _ = model._shapes  # first, so that the edited models infer only what has changed
     for number, edit in enumerate(edits, 1):
         if len(edits) > 1:
             report("Applying edits", number - 1, len(edits))

@@ -33,7 +33,7 @@ def added_errors(before: Model, after: Model) -> list[str]:
 
 
 def _errors(model: Model) -> list[Finding]:
-    return [finding for finding in model.findings if finding.severity == "error"]
+    return [finding for finding in model._shapes.findings if finding.severity == "error"]
 
 
 def _key(finding: Finding) -> tuple[str, str | None]:

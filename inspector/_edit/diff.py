@@ -71,7 +71,7 @@ class Diff:
             return text
         ends = [name for name in (*self.before.inputs, *self.before.outputs) if name in self._renamed]
         name = next(iter([*ends, *self._renamed]))
-        others = f", and {len(self._renamed) - 1:,} more tensors have other names" if len(self._renamed) > 1 else ""
+        others = f" ({len(self._renamed):,} tensors have other names)" if len(self._renamed) > 1 else ""
         return f"{text} {name!r} is now called {self._renamed[name]!r}{others}."
 
     def to_frame(self) -> pd.DataFrame:
@@ -123,7 +123,8 @@ def diff(before: ModelLike, after: ModelLike) -> Diff:
         for domain, version in new.opsets.items()
         if old.opsets.get(domain, version) != version
     ]
-    renamed = {name: other for name, other in matching.tensors.items() if name != other and name and other}
+    kept = {*new.graph.producers, *new.graph.input_names}  # such as an output that an appended node now makes
+    renamed = {name: other for name, other in matching.tensors.items() if name and other and name not in kept}
     return Diff(first, second, (*opsets, *_ends(first, second), *walk.changes), renamed)
 
 

@@ -19,6 +19,7 @@ from inspector._graph.errors import InspectorError
 from inspector._graph.types import Dim
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
+from inspector._runtime.inputs import prepare_inputs
 
 Names = str | Iterable[str]
 
@@ -262,7 +263,8 @@ class Editor:
 
     def to_float16(self, *, inputs: Any = None, keep: Names | None = None, convert_io: bool = False) -> None:
         """Convert to float16, but for the nodes in `keep` and those that a run on `inputs` shows would overflow."""
-        self._edit("to_float16", (), _set(inputs=inputs, keep=keep, convert_io=convert_io or None))
+        feeds = None if inputs is None else prepare_inputs(self._model, inputs).feeds  # as arrays, for the record
+        self._edit("to_float16", (), _set(inputs=feeds, keep=keep, convert_io=convert_io or None))
 
     def run_in_float32(self, nodes: Names, /) -> None:
         """Compute these nodes of a float16 model in float32."""

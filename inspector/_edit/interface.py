@@ -49,7 +49,8 @@ def declaration(patch: Patch, tensor: str) -> ValueInfoProto:
     for value in (*graph.inputs, *graph.outputs):
         if value.name == tensor:
             return value
-    return declared_as(ValueInfoProto(name=tensor), patch.type(graph, tensor))
+    hint = next((value for value in graph.value_info if value.name == tensor), ValueInfoProto(name=tensor))
+    return declared_as(hint, patch.type(graph, tensor))  # behind a custom operator, only the hint tells the rank
 
 
 def add_output(patch: Patch, tensor: str, /, *, name: str | None = None) -> None:
@@ -81,7 +82,7 @@ def add_input(patch: Patch, name: str, /, *, dtype: Any = None, shape: Any = Non
     exists = patch.owner(graph, name) is not None
     if not exists and name not in graph.free_names:
         _unused(patch, name)
-    known = patch.type(graph, name) if exists else TensorType()
+    known = TensorType.of(declaration(patch, name).type) if exists else TensorType()
     given = TensorType(
         known.elem_type if dtype is None else elem_type(dtype),
         known.shape if shape is None else parse_shape(shape),

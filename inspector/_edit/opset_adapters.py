@@ -241,9 +241,9 @@ def _inference_only(c: Conversion) -> None:
 
 @_adapts("Dropout")
 def _mask_type(c: Conversion) -> None:
-    if (c.rises_to(10) or c.falls_below(10)) and any(c.outputs[1:]):
+    if any(c.rises_to(at) or c.falls_below(at) for at in (10, 12)) and any(c.outputs[1:]):
         if c.outputs[1] in c.graph.consumers or c.outputs[1] in c.graph.output_names:
-            raise c.refusal("its mask is in use, and has another type there")
+            raise c.refusal("its mask is in use, and has another type or meaning there")
         c.outputs = c.outputs[:1]
 
 

@@ -43,7 +43,7 @@ class _Script:
 
     def opening(self, original: Model) -> list[str]:
         source, remark = self._file(original), []
-        if source is None and original.to_dict()["weight_bytes"] <= _EMBEDDED_BYTES and not original.findings:
+        if source is None and original.to_dict()["weight_bytes"] <= _EMBEDDED_BYTES and not original._storage_findings:
             source = self._embedded(original)
         if source is None and original.path:
             source = repr(str(original.path))

@@ -6,6 +6,7 @@ import ipywidgets
 
 from inspector._edit.editor import Editor
 from inspector._graph.edits import Edit
+from inspector._views.html import tag
 from inspector._widgets.controls import Text, button, column, discard, labelled, on_change, quietly, row
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
@@ -44,7 +45,8 @@ class SurgeryPanel(Panel):
         for control in old:
             discard(control)
         self._suggested = [""] * len(self._form.entries)
-        self._about.set((getattr(Editor, self._form.method).__doc__ or "").replace("`", ""))
+        pieces = (getattr(Editor, self._form.method).__doc__ or "").split("`")
+        self._about.set(*(tag("code", piece) if at % 2 else piece for at, piece in enumerate(pieces)))
         if self.session.model is not None:
             self._fill()
 
@@ -84,5 +86,9 @@ def _control(entry: Entry) -> ipywidgets.DOMWidget:
     else:
         control = (ipywidgets.Combobox if entry.options else ipywidgets.Text)(placeholder=entry.hint)
     control.description, control.style.description_width = entry.label, _LABEL_WIDTH
-    control.layout.width, control.layout.max_width = "auto", "560px"
+    control.layout.width = "360px" if entry.is_closed else "auto"
+    if entry.label == "Nodes":  # long names hide how many there are
+        control.observe(
+            lambda change: setattr(control, "description", f"Nodes ({len(entry.parse(change.new))})"), "value"
+        )
     return control

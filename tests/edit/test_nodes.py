@@ -157,6 +157,15 @@ def test_extract_keeps_the_part_between(editor):
         editor.extract(inputs="z", outputs="a")
 
 
+def test_extract_behind_a_custom_operator_takes_the_declared_rank():
+    editor = editor_of(
+        """<ir_version: 10, opset_import: ["": 18, "my": 1]>
+        g (float[2,3] x) => (float[2,3] y) <float[2,3] a> { a = my.Op (x)  y = Relu (a) }"""
+    )
+    editor.extract(inputs="a")
+    np.testing.assert_array_equal(run(editor.model, X)[0], np.maximum(X, 0))
+
+
 def test_chain_joins_other_opsets_and_clashing_names():
     first = parse(
         "g (float[2,3,2] x) => (float[2,3,2] y) { [n] h = Mul (x, w)  y = Softmax <axis=1> (h) }", 11, w=np.float32(2)

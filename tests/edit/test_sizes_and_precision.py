@@ -82,7 +82,7 @@ def editor():
 
 def test_float16_keeps_in_float32_what_the_trace_shows_would_overflow(editor):
     x = 300 * normal(2, 8, seed=1)
-    editor.to_float16(inputs=x)
+    editor.to_float16(inputs=x.tolist())
     types = editor.model.tensors().dtype
     assert [types[name] for name in "xwqmns"] == ["float32", "float16", "float32", "float32", "float16", "float32"]
     np.testing.assert_allclose(run(editor.model, x)[0], run(editor.original, x)[0], atol=1e-2)
