@@ -171,7 +171,7 @@ class Meter:
 
     def _changed_nodes(self, after: Document) -> list[Node]:
         before = self.subject.document
-        if after.functions != before.functions:
+        if (after.functions, after.opsets) != (before.functions, before.opsets):
             return list(after.graph.ordered)
         old = before.graph.initializers
         weights = {name for name, proto in after.graph.initializers.items() if old.get(name) is not proto}

@@ -45,7 +45,7 @@ class FindingsPanel(Panel):
             on_select=self.guarded(self._select), page_size=8, tones=_TONES, hints=hints, show_index=False, empty=""
         )
         on_change(self._target, self.guarded(lambda _: self._check()))
-        on_change(self._path, self.guarded(lambda _: self._own_file() and self._check()))
+        on_change(self._path, self.guarded(lambda _: self._check() if self._own_file() else None))
         self.set_body(
             row(self._target, self._path, self._fix_all, self._undo),
             self._stale,

@@ -9,10 +9,11 @@ from inspector._shapes.values import Dims, tensor
 MS = "com.microsoft"
 
 infers(
-    """BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm Inverse NGramRepeatBlock QLinearLeakyRelu QLinearSigmoid
-    QLinearSoftmax QuickGelu RotaryEmbedding Trilu""",
+    """BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm Inverse MoE NGramRepeatBlock QLinearLeakyRelu
+    QLinearSigmoid QLinearSoftmax QMoE QuickGelu RotaryEmbedding Trilu""",
     MS,
 )(elementwise.same_shape)
+infers("BiasDropout SkipGroupNorm", MS)(elementwise.dropout)
 infers("QuantizeLinear", MS)(elementwise.quantize)
 infers("DequantizeLinear", MS)(elementwise.dequantize)
 infers("QLinearReduceMean", MS)(lambda call: elementwise.reduction(Call(call.node, call.inputs[:1], call.version)))
@@ -23,16 +24,6 @@ infers("GridSample", MS)(spatial.grid_sample)
 infers("GatherND", MS)(indexing.gather_nd)
 infers("FusedGemm", MS)(linear.gemm)
 infers("DynamicQuantizeMatMul GemmFastGelu MatMulInteger16 MatMulIntegerToFloat", MS)(linear.matmul)
-
-
-@infers("BiasDropout SkipGroupNorm", MS)
-def twice_the_same(call: Call) -> list[Output]:
-    return [call[0].shape] * 2
-
-
-@infers("MoE QMoE", MS)
-def mixture_of_experts(call: Call) -> Output:
-    return call[0].shape
 
 
 @infers("BiasSplitGelu", MS)

@@ -45,8 +45,7 @@ def cast(call: Call) -> Output:
 
 @infers("Dropout")
 def dropout(call: Call) -> list[Output]:
-    # Before opset 10 the schema and the runtimes disagree on the mask's type.
-    return [call[0].shape, call[0].shape if call.version >= 10 else None]
+    return [call[0].shape] * 2
 
 
 @infers("Trilu")

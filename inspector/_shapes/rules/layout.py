@@ -50,7 +50,7 @@ def reshape(call: Call) -> Output:
         return tuple(target)
     # Cancel equal symbolic axes first: what is left can often be compared as numbers.
     given = [size for size in target if size is not None]
-    shared: Counter[Size] = Counter(size for size in shape if not isinstance(size, int)) & Counter(given)
+    shared = Counter[Size](size for size in shape if not isinstance(size, int)) & Counter(given)
     have, want = (product((Counter(sizes) - shared).elements()) for sizes in (shape, given))
     if not open_axes and differ(have, want):
         counts = f"{_count(product(shape))} elements, into {wanted}, which is {_count(product(given))}"
