@@ -144,10 +144,10 @@ def _resize_rounding(c: Conversion) -> None:
     elif c.falls_below(18) and c.attribute("axes"):
         c.inputs = c.inputs[:1]
         c.values |= {"axes": None, "scales": _whole_scales(c)}
-    if (c.node.op, c.op) == ("Resize", "Upsample") and np.min(
-        c.values.get("scales", c.constant(1) if is_old else 1)
-    ) < 1:
-        raise c.refusal("Upsample cannot shrink")
+    if (c.node.op, c.op) == ("Resize", "Upsample"):
+        factors: Any = c.constant(1) if is_old else c.values["scales"]
+        if factors.min() < 1:
+            raise c.refusal("Upsample cannot shrink")
     if c.new in (11, 12):  # roi and scales cannot be left out there
         c.inputs += [""] * (3 - len(c.inputs))
         has_scales = c.inputs[2] or "scales" in c.values or "scales" in c.node.attributes
