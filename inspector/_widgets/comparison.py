@@ -26,7 +26,7 @@ from inspector._widgets.controls import (
     styled,
 )
 from inspector._widgets.panel import Panel
-from inspector._widgets.session import Session
+from inspector._widgets.session import Session, input_types
 from inspector._widgets.verdict import VERDICT_TRAITS, Verdict
 
 if TYPE_CHECKING:
@@ -88,10 +88,16 @@ class ComparisonPanel(Panel):
                     "oi.explore(model, module, inputs). Without one, an edited model is compared with its original."
                 )
             reference, against = session.editor.original, "Original"
-        # A cell may have changed the module in place, as module.eval() does. Then it has to run again.
         cells_run = notebook.cells_run()
-        only_edited = last and last.comparison.model is not model and not session.what_changed(model, last.conditions)
-        reusable = reuse and only_edited and (cells_run, tolerances) == (last.cells_run, last.tolerances)
+        reusable = (
+            reuse
+            and last is not None
+            and last.comparison.model is not model
+            and not session.what_changed(model, last.conditions)
+            and input_types(last.comparison.model) == input_types(model)
+            and last.tolerances == tolerances
+            and last.cells_run == cells_run  # a cell may have changed the module in place, as module.eval() does
+        )
 
         def work() -> Verdict:
             from inspector._compare.compare import compare  # the first picture should not wait for this
@@ -154,10 +160,10 @@ class ComparisonPanel(Panel):
             self.session.drop_overlay("Error")
             self.session.drop_overlay("NaN")
             return
-        layers = verdict.layers
-        counts = (layers["nan"].fillna(0) + layers["inf"].fillna(0)).groupby(layers["node"]).sum().rename("NaN and Inf")
+        bad = verdict.layers[verdict.layers["status"] == "nonfinite"]  # a mask's -inf is healthy
+        counts = (bad["nan"] + bad["inf"]).groupby(bad["node"]).sum()
         counts.attrs = {"combine": "sum", "unit": "count"}
-        self.session.offer_overlay("NaN", counts[counts > 0])
+        self.session.offer_overlay("NaN", counts)
         self.session.offer_overlay("Error", verdict.comparison._overlay())
 
     def _select_culprit(self, result: Comparison) -> None:
@@ -175,6 +181,7 @@ class ComparisonPanel(Panel):
             self._question.dismiss()
         set_visible(self._undo, self._repaired is session.model)
         self._repair.disabled = not verdict or bool(outdated) or verdict.comparison.verdict == "match"
+        self._repair.button_style = "" if self._repair.disabled else "primary"
         if verdict is None:
             self._words.set(note("Compare runs the model beside its reference, and names the node where they part."))
             return

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from decimal import ROUND_CEILING, Context
 from typing import TYPE_CHECKING, Any
 
 import ipywidgets
@@ -20,18 +21,30 @@ from inspector._widgets.viewer import Viewer
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+
+def _rounded_up(tolerance: float) -> str:
+    """Two digits that still pass when they are typed in."""
+    return f"{float(Context(prec=2, rounding=ROUND_CEILING).create_decimal(str(tolerance))):g}"
+
+
 _OUTPUT_COLUMNS = {
     "status": "status",
     "max_error": "max error",
     "mean_error": "mean error",
     "cosine": "cosine",
     "over_tolerance": "over",
+    "worst_index": "worst at",
     "min_atol": "min atol",
     "min_rtol": "min rtol",
     "top1_agreement": "top-1",
     "top5_agreement": "top-5",
 }
 _LAYER_COLUMNS = ["op", "status", "error", "max_error", "nan", "inf", "source"]
+_FORMATS = {
+    "cosine": "{:.6f}".format,
+    **dict.fromkeys(("top-1", "top-5"), "{:.0%}".format),
+    **dict.fromkeys(("min atol", "min rtol"), _rounded_up),
+}
 _HINTS = {
     "over": "How many values are over the tolerance",
     "min atol": "The smallest absolute tolerance that passes alone",
@@ -50,8 +63,7 @@ class ComparisonDetails(ipywidgets.VBox):
         self._verdict: Verdict | None = None
         self._tensor: str | None = None
         pick = panel.guarded(panel.session.select_tensor)
-        formats = {"cosine": "{:.6f}".format, "top-1": "{:.0%}".format, "top-5": "{:.0%}".format}
-        self._outputs = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, formats=formats)
+        self._outputs = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, formats=_FORMATS)
         self._layer_table = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, empty="No layers to show.")
         self._depth, self._pairing = Plot(panel.guarded(self._pick_by_depth)), Text(muted=True)
         self._viewer = Viewer(panel)

@@ -17,7 +17,7 @@ from inspector._views.html import note, tag
 from inspector._widgets import notebook
 from inspector._widgets.controls import Text, button, labelled, on_change, on_enter, quietly, row, set_visible
 from inspector._widgets.panel import Panel
-from inspector._widgets.session import Session
+from inspector._widgets.session import Session, input_types
 from inspector._widgets.source import path_field, typed_path
 
 _GIVEN, _MADE_UP, _VARIABLE, _FILE = "as given", "made up", "a notebook variable", "a .npy or .npz file"
@@ -125,16 +125,17 @@ class InputsPanel(Panel):
         self._chosen_inputs, self._origin, self._names, self._seed_types = inputs, origin, names, seed_types
         self.session.inputs = inputs
 
-    def _input_types(self) -> object:
-        return {name: self.session.model._type(name) for name in self.session.model.inputs}
-
     def _make_up(self) -> None:
         seed = self._seed.value
         feeds = prepare_inputs(self.session.model, None, seed=seed).feeds if seed else None
-        self._choose(feeds, f"made up from seed {seed}", seed_types=self._input_types() if seed else None)
+        self._choose(feeds, f"made up from seed {seed}", seed_types=input_types(self.session.model) if seed else None)
 
     def _refit_seeded(self) -> None:
-        if self._seed_types and self.session.inputs is self._chosen_inputs and self._seed_types != self._input_types():
+        if (
+            self._seed_types
+            and self.session.inputs is self._chosen_inputs
+            and self._seed_types != input_types(self.session.model)
+        ):
             self._make_up()
 
     def _use_inputs(self) -> None:

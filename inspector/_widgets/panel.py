@@ -63,8 +63,7 @@ class Panel(ipywidgets.VBox):
     def __init__(self, session: Session) -> None:
         super().__init__()
         self.session = session
-        if not hasattr(session, "_styles"):
-            session._styles = _Styles()  # type: ignore[attr-defined]
+        session._styles = session._styles or _Styles()
         self._status = _Status()
         self._status.on_msg(self._on_status)
         self._body: tuple[ipywidgets.Widget, ...] = ()

@@ -60,8 +60,8 @@ class SavedPicture:
 
 
 def model_title(session: Session) -> tuple[str, str]:
-    """The open model's name, and its size and edits in a few words."""
+    """The open model's name, and its edits or else its size."""
     model, edits = session.model, len(session.editor.edits)
     count = len(model._document.nodes)
-    facts = f"{count:,} node{'s' * (count != 1)}" + (f", {edits:,} edit{'s' * (edits != 1)}" if edits else "")
+    facts = f"{edits:,} edit{'s' * (edits != 1)}" if edits else f"{count:,} node{'s' * (count != 1)}"
     return model.path.name if model.path else model._document.graph.rest.name or "model", facts

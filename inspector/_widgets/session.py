@@ -9,6 +9,7 @@ from typing import Any
 import traitlets
 
 from inspector._edit.editor import Editor
+from inspector._graph.types import TensorType
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 
@@ -20,6 +21,11 @@ class Conditions:
     reference: Any
     inputs: Any
     runtime: Any
+
+
+def input_types(model: Model) -> dict[str, TensorType]:
+    """Made-up inputs fit every model with the same."""
+    return {name: model._type(name) for name in model.inputs}
 
 
 class Session(traitlets.HasTraits):
@@ -41,6 +47,7 @@ class Session(traitlets.HasTraits):
     def __init__(self, model: ModelLike | Editor | None = None, reference: Any = None, inputs: Any = None) -> None:
         # Clicks, cells and finished tasks arrive on three different threads.
         self.lock = threading.RLock()
+        self._styles: object = None  # the widget that carries the style sheet; the first panel makes it
         self._lasting: set[str] = set()
         self._awaited_overlay: str | None = None
         super().__init__(reference=reference, inputs=inputs)

@@ -46,7 +46,11 @@ class Verdict:
         return tag("span", badge(word, TONES[word]), class_="oi-verdict", data_verdict=word)
 
     def html(self) -> Html:
-        return paragraph(self.badge(), " ", self.words or "The cause is not known yet.")
+        if not self.words:
+            return paragraph(self.badge(), " The cause is not known yet.")
+        cause = self.comparison.cause
+        reason = () if cause == "none" else (" ", badge(f"cause: {cause}", "info"))
+        return paragraph(self.badge(), *reason, " ", self.words)
 
 
 def brief_verdict(session: Session) -> Html:

@@ -157,7 +157,7 @@ class Viewer(ipywidgets.VBox):
         if survey.theirs is not None:
             theirs = survey.theirs[window.cursor]
             gap = distance(np.atleast_1d(ours), np.atleast_1d(theirs))[0]
-            values = [(self._reference, exact_text(theirs)), *values, ("difference", f"{gap:.3g}")]
+            values = [(self._reference, exact_text(theirs)), *values, ("difference", exact_text(f"{gap:.3g}"))]
         pooling = ""
         if is_numeric(survey.ours) and self._picture.step != (1, 1):
             pooling = ". A cell shows the most extreme of {:,} × {:,} elements.".format(*self._picture.step)

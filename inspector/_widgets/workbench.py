@@ -13,7 +13,7 @@ from inspector._graph.errors import InspectorError
 from inspector._model.loading import ModelLike
 from inspector._views.html import tag
 from inspector._views.overlay import as_overlay
-from inspector._widgets.controls import Text, button, column, discard, on_change, quietly, row, set_visible, styled
+from inspector._widgets.controls import Text, button, column, on_change, quietly, row, set_visible, styled
 from inspector._widgets.panel import Panel
 from inspector._widgets.saved import model_title
 from inspector._widgets.session import Session
@@ -96,9 +96,9 @@ class Workbench(Panel):
         self._undo = button("Undo", self.guarded(lambda: session.editor.undo()))
         self._redo = button("Redo", self.guarded(lambda: session.editor.redo()))
         self._compare = button("Compare", self.guarded(self._start_comparing), primary=True)
-        actions = (*self._toggles.values(), self._undo, self._redo, self._compare)
+        actions = (*self._toggles.values(), self._undo, self._redo, self._verdict, self._compare)
         self._drawer, self._main = styled(column(), "oi-drawer"), column()
-        self.set_body(styled(row(self._title, self._verdict, *actions), "oi-toolbar"), self._drawer, self._main)
+        self.set_body(styled(row(self._title, *actions), "oi-toolbar"), self._drawer, self._main)
         self.add_class("oi-workbench")
         self._open_drawer("file" if session.model is None else None)
         self.follow(self._mount, "editor")
@@ -137,16 +137,14 @@ class Workbench(Panel):
 
     def close(self) -> None:
         """Take the workbench off the page and let go of its results. Jupyter keeps a widget alive until then."""
-        panels, self._panels = getattr(self, "_panels", {}), {}
-        parts, self._body = self.children, ()
-        if self.comm is not None:
+        is_open = self.comm is not None and hasattr(self, "_panels")
+        super().close()
+        if is_open:
             self.session.unobserve_all()
             self.session.verdict = self.session.comparison = None
-            for panel in panels.values():
+            for panel in self._panels.values():
                 panel._cancel()
-            for part in (*parts, *panels.values(), self.session._styles):  # type: ignore[attr-defined]
-                discard(part)
-        super().close()
+            _close_all([vars(self), self.session._styles])
 
     def __repr__(self) -> str:
         return "<Workbench>" if self.editor is None else "<Workbench of {}: {}>".format(*model_title(self.session))
@@ -208,6 +206,16 @@ class Workbench(Panel):
         self._pages.bring_forward("Comparison")
         panel = self._panel("comparison")
         panel.guarded(panel._start)()
+
+
+def _close_all(value: object) -> None:
+    """Close the widgets that this holds, on the page or not: one left open would keep all the others alive."""
+    if isinstance(value, ipywidgets.Widget) and value.comm is not None:
+        value.close()
+        _close_all(vars(value))
+    elif isinstance(value, dict | list | tuple):
+        for item in list(value.values() if isinstance(value, dict) else value):
+            _close_all(item)
 
 
 def explore(

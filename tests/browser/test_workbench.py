@@ -1,6 +1,5 @@
 """The workbench as a user works it."""
 
-import io
 import json
 import os
 import re
@@ -9,7 +8,7 @@ import nbconvert
 import numpy as np
 import onnx
 import pytest
-from PIL import Image
+from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 import inspector as oi
@@ -78,14 +77,15 @@ def settle(lab, output):
 
 
 def write_readme_picture(lab, output):
-    buffer = io.BytesIO()
+    """From the toolbar down to the plots, in 256 colours."""
+    whole = output.locator(".oi-workbench")
     lab.page.mouse.move(0, 0)
-    lab.screenshot(output.locator(".oi-workbench"), lab.folder / "workbench.png")
-    Image.open(lab.folder / "workbench.png").convert("RGB").quantize(dither=Image.Dither.NONE).save(
-        buffer, "png", optimize=True
-    )
+    lab.screenshot(whole, lab.folder / "workbench.png")
+    top, plots = whole.bounding_box()["y"], output.locator(".oi-values").bounding_box()
+    picture = Image.open(lab.folder / "workbench.png").convert("RGB")
+    picture = ImageOps.expand(picture.crop((0, 0, picture.width, plots["y"] + plots["height"] - top)), 12, "white")
     (ROOT / "docs/images").mkdir(exist_ok=True)
-    (ROOT / "docs/images/workbench.png").write_bytes(buffer.getvalue())
+    picture.quantize(method=Image.Quantize.FASTOCTREE).save(ROOT / "docs/images/workbench.png", optimize=True)
 
 
 def test_changing_a_resizes_mode_flips_the_verdict_and_repair_flips_it_back(lab):

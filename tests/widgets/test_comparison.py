@@ -92,7 +92,9 @@ def test_after_an_edit_the_reference_does_not_run_again_unless_a_cell_may_have_c
 
 def test_a_tolerance_judges_again(bench):
     bench.compare()
-    enter(bench.comparison, "atol", "100")
+    table = bench.comparison._details._outputs._page
+    shown = dict(zip([column["name"] for column in table["columns"]], table["rows"][0]))
+    enter(bench.comparison, "atol", shown["min atol"])
     assert bench.result.verdict == "match"
     enter(bench.comparison, "atol", "")
     assert bench.result.verdict == "mismatch"
@@ -118,3 +120,11 @@ def test_an_error_in_the_users_module_appears_in_the_panel():
     bench = oi.explore(upsampler(), torch.nn.Linear(5, 5), IMAGE)
     press(bench.comparison, "Compare")
     assert "cannot be multiplied" in message(bench.comparison) and bench.result is None
+
+
+def test_made_up_inputs_follow_the_input_sizes():
+    bench = oi.explore(upsampler("linear"), Upsampler().eval())
+    bench.compare()
+    bench.editor.set_input_shapes(dims={"batch": 5})
+    press(bench.comparison, "Compare")
+    assert (bench.result.verdict, bench.result.outputs().loc["out", "shape"]) == ("match", (5, 3, 12, 12))

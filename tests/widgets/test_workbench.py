@@ -1,8 +1,10 @@
 import gc
+import json
 import subprocess
 import sys
 import weakref
 
+import ipywidgets
 import onnx
 import pandas as pd
 import pytest
@@ -10,7 +12,8 @@ import pytest
 import inspector as oi
 from inspector._widgets.panel import Panel
 from inspector._widgets.workbench import Workbench, _Mounted
-from tests.widgets.driving import control, message, upsampler
+from tests.samples import SAMPLES
+from tests.widgets.driving import control, message, upsampler, visible
 
 PANELS = [name for name, value in vars(Workbench).items() if isinstance(value, _Mounted)]
 
@@ -74,3 +77,14 @@ def test_closing_lets_go_of_the_results():
     gc.collect()
     assert result() is None
     editor.set_attributes("up", mode="linear")  # no closed panel is told of it
+
+
+@pytest.mark.parametrize("name", SAMPLES)
+def test_every_node_of_an_unusual_file_can_be_selected(name):
+    bench = oi.explore(SAMPLES[name]())
+    panels = [bench, bench.attributes, bench.nodes, bench.tensors, bench.file, bench.inputs, bench.save]
+    for node in bench.editor.model.nodes().index:
+        bench.selected = node
+        assert [message(panel) for panel in panels] == [""] * len(panels)
+        assert bench.attributes._shown_for == bench.nodes._table.selected == node
+    json.dumps(ipywidgets.Widget.get_manager_state(widgets=[w for p in panels for w in visible(p)]), allow_nan=False)
