@@ -162,6 +162,7 @@ def test_fused_and_quantised_operators_match_their_runs():
         ("float[1, 4, 8] x", "t = Conv (x, w)", {"w": ones(6, 3, 3)}, "shape_mismatch", "wants 3 input channels"),
         ("float[1, 3, 2] x", "t = Conv (x, w)", {"w": ones(6, 3, 3)}, "shape_mismatch", "window of 3"),
         ("float[2, 8] x", "t = Softmax <axis = 2> (x)", {}, "shape_mismatch", "has axes -2 to 1"),
+        ("float[1] x", "s = Squeeze (x) t = Softmax (s)", {}, "shape_mismatch", "has no axes"),
         ("float[2, 8] x", "t = MatMul (x, x)", {}, "shape_mismatch", "8 columns, and the second 2 rows"),
         ("float[2, 8] x", "t = Add (x, w)", {"w": ones(3)}, "shape_mismatch", "(2, 8) with (3)"),
         ("float[2, 8] x", "t = Gather (x, i)", {"i": 2}, "shape_mismatch", "index 2"),

@@ -56,8 +56,8 @@ def triangle(call: Call) -> Output:
 @infers("Softmax LogSoftmax Hardmax LpNormalization LogCumSumExp")
 def along_axis(call: Call) -> Output:
     shape = call.shape(0)
-    if "axis" in call.node.attributes:
-        call.axis(len(shape))
+    if "axis" in call.node.attributes or call.version >= 13:
+        call.axis(len(shape), -1)
     return shape
 
 
