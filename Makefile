@@ -7,8 +7,9 @@ LAB_ARGS ?=
 
 .PHONY: lab test check
 
+# Containers often have no user but root.
 lab: $(VENV)/.installed-torch
-	$(BIN)/python -m jupyterlab --ServerApp.root_dir=. $(LAB_ARGS) notebooks/01-tour.ipynb
+	$(BIN)/python -m jupyterlab --allow-root --LabApp.default_url=/lab/tree/notebooks/01-tour.ipynb $(LAB_ARGS)
 
 test: $(VENV)/.installed-test
 	$(BIN)/python -m pytest $(PYTEST_ARGS)

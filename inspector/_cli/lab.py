@@ -7,6 +7,7 @@ import subprocess
 import sys
 from argparse import Namespace
 from pathlib import Path
+from urllib.parse import quote
 
 import inspector as oi
 from inspector._cli.terminal import FINE, say
@@ -37,8 +38,11 @@ def lab(options: Namespace) -> int:
     say(path, sys.stdout)
     if options.no_launch:
         return FINE
-    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}", *options.for_jupyter]
-    command += [*([f"--port={options.port}"] if options.port else []), str(path)]
+    # As the default page, and not as a file to open, the notebook is also in the address that Jupyter prints.
+    page = f"--LabApp.default_url=/lab/tree/{quote(path.relative_to(folder).as_posix())}"
+    command = [sys.executable, "-m", "jupyterlab", f"--ServerApp.root_dir={folder}", page]
+    command += ["--allow-root", *options.for_jupyter]  # containers often have no user but root
+    command += [f"--port={options.port}"] if options.port else []
     if os.name == "posix":
         os.execv(sys.executable, command)  # so that Ctrl-C and kill reach the server itself
     return subprocess.call(command)

@@ -109,10 +109,12 @@ def progress(*, quiet: bool) -> Iterator[None]:
     elif sys.stderr.isatty():
         from tqdm import tqdm
 
-        with tqdm(file=sys.stderr, leave=False, delay=0.2, miniters=0, dynamic_ncols=True) as bar:
+        with tqdm(file=sys.stderr, leave=False, miniters=0, bar_format=" ", dynamic_ncols=True) as bar:
 
             def move(label: str, done: int, total: int | None) -> None:
-                bar.total, bar.n, bar.desc = total, done, harmless(label, keep="")
+                label = harmless(label, keep="")
+                bar.mininterval = 0.1 if label == bar.desc else 0  # a new stage shows at once
+                bar.total, bar.n, bar.desc = total, done, label
                 bar.bar_format = "{l_bar}{bar}| {elapsed}" if total else "{desc} {elapsed}"
                 bar.update(0)
 

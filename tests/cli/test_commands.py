@@ -180,7 +180,8 @@ def test_lab_writes_the_tutorials_and_starts_jupyter(cli, tmp_path, monkeypatch)
     with pytest.raises(SystemExit) as started:
         main(["lab", "--no-browser", "--port", "8899"])
     assert started.value.code[1:3] == ["-m", "jupyterlab"]
-    assert started.value.code[-3:] == ["--no-browser", "--port=8899", str(tour)]
+    page = "--LabApp.default_url=/lab/tree/onnx-inspector-tutorials/01-tour.ipynb"
+    assert {"--no-browser", "--port=8899", page, f"--ServerApp.root_dir={tmp_path}"} <= set(started.value.code)
     assert tour.read_text() == "mine"
 
 
