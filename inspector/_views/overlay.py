@@ -79,6 +79,8 @@ class Overlay:
         if self.unit == "seconds":
             factor, unit = (1.0, "s") if value >= 0.9995 else (1e3, "ms") if value >= 9.995e-4 else (1e6, "µs")
             return f"{value * factor:.3g} {unit}"
+        if self.unit == "error" and 0.1 <= value < 99:
+            return f"{value:.2g}"
         if self.unit == "error":
             return f"{value:.1e}".replace("e-0", "e-").replace("e+0", "e").replace(".0e", "e") if value else "0"
         return f"{value:,.0f}" if float(value).is_integer() and abs(value) < 1e7 else f"{value:.3g}"

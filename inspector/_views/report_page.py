@@ -17,14 +17,14 @@ from typing import Any
 from inspector._graph.findings import Finding
 from inspector._model.model import Model
 from inspector._views.figure import figure_svg
-from inspector._views.html import Html, badge, card, frame_table, join, note, paragraph, table, tag
+from inspector._views.html import Html, badge, card, details, frame_table, join, note, paragraph, table, tag
 from inspector._views.overlay import Overlay
 from inspector._views.picture.assets import static_text, viewer_script
 from inspector._views.picture.diagram import MOST_BOXES, Diagram
 
 _PACKAGES = ("onnx-inspector", "onnx", "onnxruntime", "numpy", "torch")
-_MOST_FINDINGS = 200
-_VERDICT_TONES = {"match": "good"}
+_FIRST_FINDINGS, _MOST_FINDINGS = 8, 200
+_OUTPUT_COLUMNS = ["status", "shape", "max_error", "mean_error", "cosine", "over_tolerance", "worst_index", "min_atol"]
 
 
 def versions() -> dict[str, str]:
@@ -43,11 +43,14 @@ def page(
 ) -> str:
     name = model.to_dict()["name"] or "model"
     culprit = None if comparison is None else comparison.culprit
-    before = [tag("h1", name), *_verdict(comparison), tag("h2", "Findings"), *_findings(model, findings)]
+    others = [f for f in findings if comparison is None or f.message not in comparison.summary]
+    heading = "Findings" if len(others) == len(findings) else "Other findings"
+    before = [tag("h1", name), *_verdict(comparison), tag("h2", heading), *_findings(model, others)]
     after = [] if comparison is None else list(_measurements(comparison))
     for result in results:
         title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(result).__name__).capitalize()
-        after += [tag("h2", title), Html(result._repr_html_()), *_plot(result)]
+        shown = Html(result._repr_html_())
+        after += [tag("h2", title), shown, *(() if re.search("<(svg|img) ", shown) else _plot(result))]
     after += [tag("h2", "Model"), Html(model._repr_html_())]
     after += [tag("h2", "Versions"), card(table(("", "version"), versions().items()))]
     prose = join(*before, tag("h2", "Graph"), tag("div", id="graph"), *after)
@@ -76,7 +79,7 @@ def _verdict(comparison: Any) -> Iterator[Html]:
     if comparison is None:
         yield note("No reference was given, so this report does not say whether the model's numbers are right.")
         return
-    facts: list[object] = [badge(comparison.verdict, _VERDICT_TONES.get(comparison.verdict, "bad"))]
+    facts: list[object] = [badge(comparison.verdict, "good" if comparison.verdict == "match" else "bad")]
     if comparison.cause != "none":
         facts += ["   cause: ", tag("b", comparison.cause)]
     if comparison.culprit is not None:
@@ -85,19 +88,22 @@ def _verdict(comparison: Any) -> Iterator[Html]:
 
 
 def _findings(model: Model, findings: Sequence[Finding]) -> Iterator[Html]:
+    rows = []
     for finding in findings[:_MOST_FINDINGS]:
         tone = "bad" if finding.severity == "error" else finding.severity
         node = finding.node if finding.node in model._document.nodes else None
         message = tag("div", finding.message, " ", tag("code", f"[{finding.rule}]"))
-        yield tag("div", tag("span", badge(finding.severity, tone)), message, _link(node, "show"), class_="finding")
+        label = tag("span", badge(finding.severity, tone))
+        rows.append(tag("div", label, message, _link(node, "show"), class_="finding"))
     if len(findings) > _MOST_FINDINGS:
-        yield note(f"and {len(findings) - _MOST_FINDINGS:,} more findings")
-    if not findings:
-        yield note("None.")
+        rows.append(note(f"and {len(findings) - _MOST_FINDINGS:,} that are not listed"))
+    yield from rows[:_FIRST_FINDINGS] or [note("None.")]
+    if len(rows) > _FIRST_FINDINGS:
+        yield details(f"{len(findings) - _FIRST_FINDINGS:,} more", *rows[_FIRST_FINDINGS:])
 
 
 def _measurements(comparison: Any) -> Iterator[Html]:
-    outputs = comparison.outputs().dropna(axis="columns", how="all")
+    outputs = comparison.outputs()[_OUTPUT_COLUMNS].dropna(axis="columns", how="all")
     if len(outputs):
         yield join(tag("h2", "Outputs"), card(frame_table(outputs, 50)))
     layers = comparison.layers()

@@ -53,7 +53,7 @@ def test_rounding_noise_stays_pale_and_a_value_that_is_not_finite_stands_apart()
     values = {"a": 0.0, "b": 3e-7, "c": 1e-3, "d": 50.0, "e": math.inf}
     scale = Scale(as_overlay(series(values, unit="error")), values.values())
     assert [scale.colour(value) for value in values.values()] == [RAMP[0], RAMP[0], RAMP[2], RAMP[-1], NOT_FINITE]
-    assert [label for _, label in scale.legend()] == ["1e-6", "1e-4", "1e-2", "1e0", "NaN/Inf"]
+    assert [label for _, label in scale.legend()] == ["1e-6", "1e-4", "1e-2", "1", "NaN/Inf"]
 
 
 @pytest.mark.parametrize(("ramp", "sign"), [(RAMP, -1), (DARK_RAMP, 1)])

@@ -113,6 +113,7 @@ class Camera {
     };
     const end = () => {
       ended.abort();
+      setTimeout(() => (this.dragged = false)); // after the click that ends a drag
       this.stage.classList.remove("og-dragging");
     };
     for (const [type, listener] of [["pointermove", move], ["pointerup", end], ["pointercancel", end]]) {

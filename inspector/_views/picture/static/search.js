@@ -13,8 +13,7 @@ class Search {
     this.input.onblur = () => (this.list.hidden = true);
     this.list.onmousedown = (event) => event.preventDefault(); // or the field would lose the focus before the click
     this.input.onkeydown = (event) => {
-      event.stopPropagation();
-      if (event.key === "Escape") leave();
+      if (event.key === "Escape") event.stopPropagation(), leave();
       else if (event.key === "ArrowDown" || event.key === "ArrowUp") this.mark(this.place + (event.key === "ArrowUp" ? -1 : 1));
       else if (event.key !== "Enter") return;
       else if (!this.index) this.awaited = true;

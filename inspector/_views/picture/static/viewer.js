@@ -38,12 +38,16 @@ class Viewer {
       button("?", "Mouse and keyboard", () => (help.hidden = !help.hidden)),
     );
     this.stage.append(this.minimap.root, zoom, help);
-    // The attribute keeps JupyterLab's shortcuts off our keys, and the classes keep MathJax off a $ in a name.
-    const frame = { className: "og-viewer tex2jax_ignore mathjax_ignore", "data-lm-suppress-shortcuts": "true" };
+    const frame = { className: "og-viewer tex2jax_ignore mathjax_ignore" }; // a $ in a name is no formula
     this.root = element("div", frame, this.tools, this.crumbs, this.stage, this.legend);
     host.append(this.root);
     this.stage.onclick = (event) => this.click(event);
     this.stage.onkeydown = (event) => this.key(event);
+    // A stray letter would make JupyterLab add or cut a cell. Its chords, such as Ctrl+S and Shift+Enter, still work.
+    this.root.onkeydown = (event) => {
+      const isChord = event.ctrlKey || event.metaKey || event.altKey || (event.shiftKey && event.key === "Enter");
+      if (!isChord && event.key !== "Escape") event.stopPropagation();
+    };
     this.watcher = new ResizeObserver(() => this.resized());
     this.watcher.observe(this.stage);
   }
