@@ -17,7 +17,7 @@ from inspector._runtime.statistics import Statistics, statistics
 Index = tuple[int, ...]
 
 MOST_CELLS = 160  # along each side of a heat map
-MOST_POINTS = 800  # along a line
+MOST_POINTS = 1024  # along a line
 _PIECE = 1 << 20  # elements that are worked on at once
 _SAMPLE = 1 << 20  # elements behind a histogram
 _LARGEST = 1e300  # matplotlib's scales overflow beyond this
@@ -100,23 +100,34 @@ class Window:
         return range(start, min(start + count, self.shape[axis]))
 
 
-def pooled(
+def _extremes(
     planes: tuple[np.ndarray, ...], step: tuple[int, int], combine: Callable[..., np.ndarray] = real
-) -> np.ndarray:
-    """One cell for each block of `combine(*planes)`: its NaN if it has one, else its value furthest from zero.
-
-    An average, or every n-th element, would hide the one value that the user is looking for.
-    """
+) -> tuple[np.ndarray, np.ndarray]:
+    """The least and the greatest of `combine(*planes)` in each block. Both are NaN where the block has one."""
     (height, width), (down, across) = planes[0].shape, step
-    cells = np.zeros((-(-height // down), -(-width // across)))
+    lows, highs = np.zeros((2, -(-height // down), -(-width // across)))
     stride = max(1, _PIECE // (down * across)) * across
     for row, top in enumerate(range(0, height, down)):
         for left in range(0, width, stride):
             piece = combine(*(plane[top : top + down, left : left + stride] for plane in planes))
             edges = np.arange(0, piece.shape[1], across)
-            high, low = np.maximum.reduceat(piece.max(0), edges), np.minimum.reduceat(piece.min(0), edges)
-            cells[row, left // across : left // across + len(edges)] = np.where(-low > high, low, high)
-    return drawable(cells)
+            cells = row, slice(left // across, left // across + len(edges))
+            lows[cells], highs[cells] = (
+                np.minimum.reduceat(piece.min(0), edges),
+                np.maximum.reduceat(piece.max(0), edges),
+            )
+    return drawable(lows), drawable(highs)
+
+
+def pooled(plane: np.ndarray, step: tuple[int, int]) -> np.ndarray:
+    """One cell for each block: its NaN if it has one, else its value furthest from what is typical of the plane.
+
+    An average, or every n-th element, would hide the one value that the user is looking for.
+    """
+    lows, highs = _extremes((plane,), step)
+    finite = np.concatenate([cells[np.isfinite(cells)] for cells in (lows, highs)])
+    typical = np.median(finite) if finite.size else 0
+    return np.where(typical - lows > highs - typical, lows, highs)
 
 
 def drawable(values: np.ndarray) -> np.ndarray:
@@ -162,20 +173,24 @@ class Survey:
         step = (-(-len(rows) // most), -(-len(columns) // most))
         ours = window.plane(self.ours, rows, columns)
         if self.theirs is None:
-            return Picture(window, step, pooled((ours,), step), None, None)
+            return Picture(window, step, pooled(ours, step), None, None)
         theirs = window.plane(self.theirs, rows, columns)
-        cells = pooled((ours,), step), pooled((theirs,), step), pooled((ours, theirs), step, distance)
-        return Picture(window, step, *cells)
+        distances = _extremes((ours, theirs), step, distance)[1]
+        return Picture(window, step, pooled(ours, step), pooled(theirs, step), distances)
 
     def element_at(self, picture: Picture, row: float, column: float) -> Window:
-        """The window with its cursor on the element that gives this point's cell its colour."""
-        window, blocks = picture.window, []
+        """The window with its cursor on the element behind this point's cell: of the difference, if there is one."""
+        window, cell, blocks = picture.window, [], []
         for axis, at, step in ((window.down, row, picture.step[0]), (window.across, column, picture.step[1])):
             span = window.span(axis)
-            first = max(0, min(round(at) - span.start, len(span) - 1)) // step * step
-            blocks.append(span[first : first + step])
+            cell.append(max(0, min(round(at) - span.start, len(span) - 1)) // step)
+            blocks.append(span[cell[-1] * step : (cell[-1] + 1) * step])
         ours = window.plane(self.ours, *blocks)
-        sizes = np.abs(real(ours)) if self.theirs is None else distance(ours, window.plane(self.theirs, *blocks))
+        if self.theirs is None:
+            values = drawable(real(ours).astype(np.float64))
+            sizes = np.isnan(values) | (values == picture.ours[tuple(cell)])
+        else:
+            sizes = distance(ours, window.plane(self.theirs, *blocks))
         down, across = np.unravel_index(np.argmax(sizes), sizes.shape)
         return window.moved({window.down: blocks[0][down], window.across: blocks[1][across]})
 

@@ -150,17 +150,23 @@ class AttributesPanel(Panel):
             return
         if self._refused:
             try:
-                self.session.editor.apply(_edits([node], {**self._refused, field: value}))
+                self._apply(_edits([node], {**self._refused, field: value}))
                 return
             except InspectorError:
                 pass
         self._refused[field] = value
-        self.session.editor.apply(_edits([node], {field: value}))
+        self._apply(_edits([node], {field: value}))
+
+    def _apply(self, edits: list[Edit]) -> None:
+        if len(edits) == 1:  # as its own call, so that a refusal does not speak of steps
+            getattr(self.session.editor, edits[0].method)(*edits[0].args, **edits[0].options)
+        else:
+            self.session.editor.apply(edits)
 
     def _spread(self, field: Field) -> None:
         node = self.session.model._document.node(self.session.selected)
         siblings = self._siblings(node)
-        self.session.editor.apply(_edits(siblings, {field: field.value}))
+        self._apply(_edits(siblings, {field: field.value}))
         change = f"{field.name} cleared" if field.value is None else f"{field.name} = {value_text(field.value)}"
         self.say(f"All {len(siblings):,} {node.op} nodes now have {change}.")
 

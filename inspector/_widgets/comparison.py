@@ -14,17 +14,7 @@ from inspector._model.model import Model
 from inspector._views.html import findings_list, note
 from inspector._widgets import notebook
 from inspector._widgets.comparison_details import ComparisonDetails
-from inspector._widgets.controls import (
-    Question,
-    StaleNote,
-    Text,
-    button,
-    labelled,
-    on_change,
-    row,
-    set_visible,
-    styled,
-)
+from inspector._widgets.controls import Question, StaleNote, Text, button, labelled, on_change, row, set_visible, styled
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session, input_types
 from inspector._widgets.verdict import VERDICT_TRAITS, Verdict
@@ -139,6 +129,8 @@ class ComparisonPanel(Panel):
     def _diagnose(self, verdict: Verdict) -> None:
         self._show_verdict(verdict)
         self.run_task("Looking for the cause", lambda: _diagnosis(verdict), self._show_diagnosis)
+        if verdict.tolerances != self._tolerances():  # typed while the model ran
+            self._judge_again()
 
     def _show_verdict(self, verdict: Verdict) -> None:
         with self.session.hold_trait_notifications():
@@ -177,8 +169,9 @@ class ComparisonPanel(Panel):
         session, verdict = self.session, self.session.verdict
         outdated = verdict.outdated_by(session) if verdict else ""
         self._stale.mark(bool(outdated), f"{outdated} since. Press Compare.")
-        if outdated:
+        if outdated:  # so is what a repair said
             self._question.dismiss()
+            self._status.message = {}
         set_visible(self._undo, self._repaired is session.model)
         self._repair.disabled = not verdict or bool(outdated) or verdict.comparison.verdict == "match"
         self._repair.button_style = "" if self._repair.disabled else "primary"
@@ -206,7 +199,7 @@ class ComparisonPanel(Panel):
         if found.fixed:
             self._apply(verdict, found)
         elif found.edits:
-            self._question.ask(found.summary, "Apply these edits", self.guarded(lambda: self._apply(verdict, found)))
+            self._question.ask(_account(found), "Apply these edits", self.guarded(lambda: self._apply(verdict, found)))
         else:
             self.say(found.summary, "warning")
 
@@ -218,12 +211,17 @@ class ComparisonPanel(Panel):
             self._repaired = model = self.session.model
             self._show_state()
             self.run_task("Comparing", lambda: verdict.of(found.comparison.rerun(model)), self._diagnose)
-        self.say(found.summary, "good" if found.fixed else "warning")
+        self.say(_account(found), "good" if found.fixed else "warning")
 
     def _undo_repair(self) -> None:
         if self._repaired is self.session.model:
             self.session.editor.undo()
             self._start()
+
+
+def _account(found: Repair, limit: int = 6) -> str:
+    rest = [f"and {len(found.edits) - limit:,} more edits"] * (len(found.edits) > limit)
+    return "\n".join([found.summary, *map(repr, found.edits[:limit]), *rest])
 
 
 def _diagnosis(verdict: Verdict) -> Verdict:

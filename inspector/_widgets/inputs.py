@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-import zipfile
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import ipywidgets
 import numpy as np
 
-from inspector._graph.errors import InspectorError, unknown
+from inspector._graph.errors import unknown
 from inspector._graph.types import TensorType
+from inspector._runtime.arrays import opened
 from inspector._runtime.inputs import prepare_inputs
 from inspector._views.html import note, tag
 from inspector._widgets import notebook
@@ -22,23 +21,6 @@ from inspector._widgets.source import path_field, typed_path
 
 _GIVEN, _MADE_UP, _VARIABLE, _FILE = "as given", "made up", "a notebook variable", "a .npy or .npz file"
 _NO_REFERENCE = "none: the model before its edits"
-
-
-def read_arrays(path: Path) -> np.ndarray | dict[str, np.ndarray] | tuple[np.ndarray, ...]:
-    """A .npy's array, or a .npz's by name; in order, if they were saved without names."""
-    try:
-        with path.open("rb") as file:
-            content = np.load(file, allow_pickle=False)
-            if isinstance(content, np.ndarray):
-                return content
-            arrays = dict(content)
-    except OSError as error:
-        raise InspectorError(f"Cannot read {path}: {error.strerror or error}.") from error
-    except (ValueError, EOFError, MemoryError, zipfile.BadZipFile) as error:
-        raise InspectorError(
-            f"{path} is not a .npy or .npz file of plain arrays. Write one with numpy.save or numpy.savez."
-        ) from error
-    return tuple(arrays.values()) if list(arrays) == [f"arr_{n}" for n in range(len(arrays))] else arrays
 
 
 def _described(value: Any) -> str:
@@ -65,7 +47,7 @@ class InputsPanel(Panel):
         self._seed = labelled("Seed", ipywidgets.BoundedIntText(max=2**32 - 1), 90)
         self._variable = ipywidgets.Combobox(placeholder="name, or one for each input: ids, mask")
         self._variable.description = "Variable"
-        self._path = path_field("File", (".npy", ".npz"))
+        self._path = path_field("File", (".npy", ".npz", ".pb"))
         self._use = button("Use", act(self._use_inputs))
         self._reference = labelled("Reference", ipywidgets.Dropdown(), 280)
         self._summary = Text()
@@ -141,7 +123,7 @@ class InputsPanel(Panel):
     def _use_inputs(self) -> None:
         if self._kind.value == _FILE:
             path = typed_path(self._path)
-            self._choose(read_arrays(path), f"from {path.name}")
+            self._choose(opened(path), f"from {path.name}")
         else:
             self._use_variables(tuple(self._variable.value.replace(",", " ").split()))
 

@@ -34,8 +34,8 @@ class Viewer(ipywidgets.VBox):
         act = panel.guarded
         self._title, self._readout, self._statistics = Text(), Text(), Text()
         self._exact = styled(Text(), "oi-exact-tables")
-        self._down = labelled("Rows", ipywidgets.Dropdown(), 120)
-        self._across = labelled("Columns", ipywidgets.Dropdown(), 120)
+        self._down = labelled("Rows", ipywidgets.Dropdown(), 136)
+        self._across = labelled("Columns", ipywidgets.Dropdown(), 136)
         on_change(self._down, act(lambda axis: self._turn("down", "across", axis)))
         on_change(self._across, act(lambda axis: self._turn("across", "down", axis)))
         self._zoom_in = button("Zoom in", act(lambda: self._go(zoom=self._window.zoom * _ZOOM_STEP)))

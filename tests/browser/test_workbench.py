@@ -16,8 +16,7 @@ from tests.browser.lab import ROOT
 from tests.support import parse
 from tests.widgets.driving import HOSTILE, upsampler
 
-SEGMENTER = """
-import warnings, torch, inspector as oi
+SEGMENTER = """import torch
 
 class Segmenter(torch.nn.Module):
     def __init__(self):
@@ -28,6 +27,10 @@ class Segmenter(torch.nn.Module):
 
     def forward(self, image):
         return self.head(self.up(self.conv(image).relu()))
+"""
+EXPORT = """
+import warnings, torch, inspector as oi
+from segmenter import Segmenter
 
 torch.manual_seed(0)
 module, axis = Segmenter().eval(), torch.linspace(-3, 3, 48)
@@ -40,7 +43,8 @@ with warnings.catch_warnings(action="ignore"):
 @pytest.fixture(scope="module", autouse=True)
 def models(running_lab):
     onnx.save(upsampler(), running_lab.folder / "upsampler.onnx")
-    running_lab.run(SEGMENTER)
+    (running_lab.folder / "segmenter.py").write_text(SEGMENTER)
+    running_lab.run(EXPORT)
 
 
 def explore(lab, arguments, name="bench", clear=True):
@@ -132,8 +136,8 @@ place = (figure.axes[0].transData + figure.transFigure.inverted()).transform(lis
     plot.click(position={"x": x * box["width"], "y": (1 - y) * box["height"]})
     lab.wait_for("bench.selected", "/head/Conv")
     overlays = output.locator(".og-viewer select")
-    expect(overlays).to_have_value("Error")
-    overlays.select_option("Edits")
+    expect(overlays).to_have_value("By Error")
+    overlays.select_option("By Edits")
     expect(output.locator(".og-legend")).to_contain_text("changed")
     type_in(panel, "atol", "10")
     expect_verdict(output, "match")
@@ -304,10 +308,12 @@ def test_a_saved_notebook_shows_graph_and_verdict_without_a_kernel(lab):
     (lab.folder / "copy.ipynb").write_text(json.dumps(copy))
     lab.open_notebook("copy.ipynb", kernel=False)
     try:
-        expect_picture(lab.page.locator(".jp-NotebookPanel:visible"))
+        expect_picture(lab.page.locator(f"#{lab.page.evaluate('notebook.id')}"))
     finally:
         lab.page.evaluate("() => notebook.dispose()")
         lab.open_notebook("test.ipynb")
+        # ipywidgets' own extension throws in any notebook without a kernel.
+        lab.page_errors[:] = [error for error in lab.page_errors if "(reading 'kernel')" not in error]
     with lab.browser.new_context(java_script_enabled=False, offline=True) as context:
         page = context.new_page()
         page.set_content(nbconvert.HTMLExporter().from_filename(saved)[0])

@@ -19,11 +19,21 @@ from inspector._views.tensor_plots import MARKS, exact_table, paint_histogram, p
     arrays.arrays(np.float32, arrays.array_shapes(min_dims=2, max_dims=2, max_side=12), elements=st.floats(width=32)),
     st.tuples(st.integers(1, 5), st.integers(1, 5)),
 )
-def test_a_cell_holds_its_blocks_nan_or_largest_magnitude(plane, step):
-    cells = pooled((plane,), step)
+def test_a_cell_holds_its_blocks_nan_or_one_of_its_extremes(plane, step):
+    cells = pooled(plane, step)
     for (row, column), cell in np.ndenumerate(cells):
         block = plane[row * step[0] : (row + 1) * step[0], column * step[1] : (column + 1) * step[1]]
-        assert np.isnan(cell) if np.isnan(block).any() else cell in block and abs(cell) == np.abs(block).max()
+        assert np.isnan(cell) if np.isnan(block).any() else cell in (block.min(), block.max())
+
+
+@pytest.mark.parametrize("level", [-8, 0, 8])
+def test_outliers_on_either_side_show_whatever_the_level_of_the_rest(level):
+    scores = np.random.default_rng(0).normal(level, 0.1, 50_000)
+    scores[[123, 45_678]] = level + 5, level - 5
+    survey = Survey.of(scores)
+    picture = survey.picture(Window.of(scores.shape, (0,)))
+    assert (picture.ours.min(), picture.ours.max()) == (level - 5, level + 5)
+    assert [survey.element_at(picture, 0, at).cursor for at in (120, 45_680)] == [(123,), (45_678,)]
 
 
 @pytest.mark.parametrize("shape", [(1000,), (7, 11, 13), (2, 500), (1, 3, 20, 20)])

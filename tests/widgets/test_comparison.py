@@ -47,6 +47,7 @@ def test_repair_is_one_step_that_can_be_undone(bench):
     press(bench.comparison, "Repair")
     assert bench.result.verdict == "match" and bench.result.model is bench.editor.model
     assert bench.editor.model.nodes().loc["up", "attributes"]["mode"] == "linear"
+    assert "set_attributes('up', mode='linear')" in message(bench.comparison)
     assert {"Error", "Edits"} <= set(bench.session.overlays)
     press(bench.comparison, "Undo repair")
     assert (bench.editor.edits, bench.result.verdict) == ((), "mismatch")
@@ -128,3 +129,12 @@ def test_made_up_inputs_follow_the_input_sizes():
     bench.editor.set_input_shapes(dims={"batch": 5})
     press(bench.comparison, "Compare")
     assert (bench.result.verdict, bench.result.outputs().loc["out", "shape"]) == ("match", (5, 3, 12, 12))
+
+
+def test_a_tolerance_that_is_typed_while_the_model_runs_is_used(bench):
+    panel = bench.comparison
+    with bench.session.lock:  # keeps the result from arriving
+        control(panel, "Compare").click()
+        control(panel, "atol").value = "100"
+    panel._wait()
+    assert bench.result.verdict == "match"
