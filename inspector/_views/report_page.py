@@ -21,6 +21,7 @@ from inspector._views.html import Html, badge, card, details, frame_table, join,
 from inspector._views.overlay import Overlay
 from inspector._views.picture.assets import static_text, viewer_script
 from inspector._views.picture.diagram import MOST_BOXES, Diagram
+from inspector._views.snapshot import snapshot
 
 _PACKAGES = ("onnx-inspector", "onnx", "onnxruntime", "numpy", "torch")
 _FIRST_FINDINGS, _MOST_FINDINGS = 8, 200
@@ -53,7 +54,8 @@ def page(
         after += [tag("h2", title), shown, *(() if re.search("<(svg|img) ", shown) else _plot(result))]
     after += [tag("h2", "Model"), Html(model._repr_html_())]
     after += [tag("h2", "Versions"), card(table(("", "version"), versions().items()))]
-    prose = join(*before, tag("h2", "Graph"), tag("div", id="graph"), *after)
+    still = Html(snapshot(model, overlay=overlay, selected=culprit))  # for previews that run no script
+    prose = join(*before, tag("h2", "Graph"), tag("div", still, id="graph"), *after)
     # No "<" is left in the data, so no name can end the element.
     data = json.dumps(_graph_data(model, overlay, culprit), separators=(",", ":")).replace("<", "\\u003c")
     script = f"{viewer_script()}\n{static_text('report.js')}"

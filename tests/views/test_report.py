@@ -10,7 +10,7 @@ import pytest
 import inspector as oi
 from inspector._views.report import Report
 from tests.support import parse
-from tests.views.graphs import model_of
+from tests.views.graphs import model_of, texts
 
 NET = """net (float[2, 3] x) => (float[2, 3] y) {{
     [shift] a = Add(x, bias)
@@ -35,6 +35,7 @@ def test_has_the_verdict_the_culprit_a_plot_and_the_versions(tmp_path):
     assert report.save(tmp_path / "report.html").read_text(encoding="utf-8") == report.html
     assert {"mismatch", "leak", onnx.__version__} <= set(prose(report).split())
     assert 'id="axes_1"' in report.html
+    assert "LeakyRelu" in texts(re.search(r'<div id="graph">(<svg.*?</svg>)', report.html)[1])  # with no script
     assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["comparison"]["verdict"] == "mismatch"
 
 

@@ -3,7 +3,9 @@
 
 const { scenes, index, selected, hosts } = JSON.parse(document.getElementById("graph-data").textContent);
 const details = element("pre", { className: "og-details", hidden: true });
-const viewer = new Viewer(document.getElementById("graph"), receive);
+const host = document.getElementById("graph");
+host.replaceChildren(); // the still picture
+const viewer = new Viewer(host, receive);
 const switches = ["Overview", "In detail"].map((label, level) => button(label, "", () => show(level)));
 if (scenes.length > 1) viewer.tools.append(...switches);
 viewer.root.after(details);
