@@ -30,14 +30,10 @@ def frame(rows: Iterable[Sequence[Any]], columns: Sequence[str]) -> pd.DataFrame
     return table.set_index(columns[0])
 
 
-def csv_text(table: pd.DataFrame) -> str:
-    """The table as CSV in which a spreadsheet finds no formula: text that could start one gets a leading '."""
-    safe = table.astype(object).map(_inert).rename(index=_inert, columns=_inert)
-    return safe.to_csv(quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
-
-
 def write_csv(table: pd.DataFrame, path: str | os.PathLike[str]) -> Path:
-    return write_atomically(path, csv_text(table))
+    """Write CSV in which a spreadsheet finds no formula: text that could start one gets a leading '."""
+    safe = table.astype(object).map(_inert).rename(index=_inert, columns=_inert)
+    return write_atomically(path, safe.to_csv(quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"))
 
 
 def _inert(value: Any) -> Any:
