@@ -232,3 +232,13 @@ def test_the_manual_lists_every_rule():
     manual = (Path(__file__).parents[2] / "docs" / "lint.md").read_text()
     listed = re.findall(r"^\| `(\w+)` \| (?:error|warning|info)\b", manual, re.MULTILINE)
     assert sorted(listed) == sorted(RULE_IDS)
+
+
+def test_one_layer_that_fits_a_normal_initialisation_may_be_chance():
+    def message(weight):
+        (finding,) = oi.lint(dense(weight)).findings
+        return finding.message
+
+    draw = np.random.default_rng(0)
+    assert "by chance" in message(draw.normal(0, 0.02, (40, 30)))
+    assert "by chance" not in message(draw.uniform(-1, 1, (40, 30)) / 40**0.5)

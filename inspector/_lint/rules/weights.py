@@ -138,6 +138,8 @@ def _fresh(layers: list[tuple[_Weight, str | None]]) -> Iterator[Finding]:
             f"The weight {first.name!r} of {first.readers[0]} looks freshly initialised: it fits {scheme}.{others} "
             f"That is {len(fresh):,} of {len(layers):,} layers. Check that the checkpoint was loaded, with strict=True."
         )
+        if len(fresh) == 1 and "normal" in scheme:  # training makes weights about normal, though never uniform
+            message += " A single trained layer can also fit a normal distribution by chance."
         yield Finding("fresh_weights", "warning", first.node, message)
 
 
