@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
@@ -61,7 +61,7 @@ class ComparisonPanel(Panel):
         self.follow(self._show_state, *VERDICT_TRAITS)
         self.follow(self._show_details, "selected_tensor", "verdict")
 
-    def _tolerances(self) -> dict[str, float | None]:
+    def _tolerances(self) -> dict[str, Any]:
         return {"rtol": _tolerance(self._rtol), "atol": _tolerance(self._atol)}
 
     def _plan(self, *, reuse: bool) -> Callable[[], Verdict]:

@@ -12,7 +12,7 @@ from inspector._edit.editor import Editor
 from inspector._graph.errors import InspectorError
 from inspector._model.loading import ModelLike
 from inspector._views.html import tag
-from inspector._views.overlay import as_overlay
+from inspector._views.overlay import as_overlay, findings_overlay
 from inspector._widgets.controls import Text, button, column, on_change, quietly, row, set_visible, styled
 from inspector._widgets.panel import Panel
 from inspector._widgets.saved import model_title
@@ -103,7 +103,7 @@ class Workbench(Panel):
         self._open_drawer("file" if session.model is None else None)
         self.follow(self._mount, "editor")
         self.follow(self._show_state, "saved", *VERDICT_TRAITS)
-        self.follow(self._offer_edits, "model")
+        self.follow(self._offer_overlays, "model")
 
     @property
     def editor(self) -> Editor | None:
@@ -190,8 +190,11 @@ class Workbench(Panel):
         facts += ", not saved" * session.has_unsaved_edits
         self._title.set(tag("b", name, title=session.model.path or name), " ", tag("span", facts, class_="oi-muted"))
 
-    def _offer_edits(self) -> None:
+    def _offer_overlays(self) -> None:
+        """Those that need no run. The findings panel replaces the model's own findings by those of `oi.lint`."""
         editor = self.session.editor
+        if editor and any(finding.node for finding in editor.model.findings):
+            self.session.offer_overlay("Findings", findings_overlay(editor.model.findings))
         if editor and editor.edits:
             from inspector._edit.diff import diff
 

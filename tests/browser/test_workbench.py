@@ -143,6 +143,22 @@ place = (figure.axes[0].transData + figure.transFigure.inverted()).transform(lis
     expect_verdict(output, "match")
 
 
+def test_the_graph_is_coloured_by_findings_and_by_nan(lab):
+    text = "g (float[40] x) => (float[40] y) { [cast] same = Cast <to = 1> (x)  [root] y = Sqrt (same) }"
+    onnx.save(parse(text), lab.folder / "root.onnx")
+    output = explore(lab, "'root.onnx', torch.sqrt, torch.linspace(-1, 1, 40)")
+    overlays, legend = output.locator(".og-viewer select"), output.locator(".og-legend")
+    open_tab(output, "Findings")
+    overlays.select_option("By Findings")
+    expect(legend).to_contain_text("info")
+    press(output, "Compare")
+    expect_verdict(output, "nonfinite")
+    expect(legend).to_contain_text("Error")
+    overlays.select_option("By NaN")
+    expect(legend).not_to_contain_text("Error")
+    expect(node(output, "root")).to_contain_text("20")
+
+
 def test_tables_sort_filter_page_and_share_the_selection(lab):
     chain = " ".join(f"[n{n}] t{n + 1} = {'Neg' if n % 10 else 'Relu'} (t{n})" for n in range(30))
     onnx.save(parse(f"chain (float[2, 7] t0) => (float[2, 7] t30) {{ {chain} }}"), lab.folder / "chain.onnx")

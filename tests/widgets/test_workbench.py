@@ -49,6 +49,14 @@ def test_a_given_editor_is_continued():
     assert control(bench, "Undo").disabled and not control(bench, "Redo").disabled
 
 
+def test_an_invalid_node_is_marked_until_the_form_mends_it():
+    bench = oi.explore(upsampler("nearst"))
+    assert bench.session.overlays["Findings"].values == {"up": "error"}
+    bench.selected = "up"
+    control(bench.attributes, "mode").value = "nearest"
+    assert "Findings" not in bench.session.overlays and bench.editor.model.findings == ()
+
+
 def test_an_unknown_node_is_refused_and_the_selection_stays():
     bench = oi.explore(upsampler())
     bench.selected = "up"
