@@ -5,7 +5,7 @@ it calls.
 """
 
 from importlib import import_module as _import_module
-from typing import TYPE_CHECKING as _TYPE_CHECKING
+from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
 
@@ -39,7 +39,34 @@ _HOMES = {
 }
 __all__ = list(_HOMES)
 
-if not _TYPE_CHECKING:
+if TYPE_CHECKING:
+    from inspector._compare.compare import compare as compare
+    from inspector._compare.drift import drift as drift
+    from inspector._compare.recording import load_recording as load_recording
+    from inspector._compare.recording import record as record
+    from inspector._compare.repair import repair as repair
+    from inspector._compare.sweep import sweep as sweep
+    from inspector._edit.diff import diff as diff
+    from inspector._edit.editor import Editor as Editor
+    from inspector._edit.recipe import load_recipe as load_recipe
+    from inspector._graph.edits import Edit as Edit
+    from inspector._graph.errors import InspectorError as InspectorError
+    from inspector._graph.findings import Finding as Finding
+    from inspector._lint.lint import lint as lint
+    from inspector._lint.shape_check import check_shapes as check_shapes
+    from inspector._memory.plan import plan_memory as plan_memory
+    from inspector._memory.recompute import plan_recompute as plan_recompute
+    from inspector._model.loading import load as load
+    from inspector._model.model import Model as Model
+    from inspector._profile.profile import profile as profile
+    from inspector._runtime.options import Runtime as Runtime
+    from inspector._runtime.run import run as run
+    from inspector._runtime.stepper import step as step
+    from inspector._runtime.trace import trace as trace
+    from inspector._views.drawing import draw as draw
+    from inspector._views.report import report as report
+    from inspector._widgets.workbench import explore as explore
+else:
 
     def __getattr__(name: str) -> object:
         if name not in _HOMES:
@@ -49,3 +76,5 @@ if not _TYPE_CHECKING:
 
     def __dir__() -> list[str]:
         return [*__all__, "__version__"]
+
+    del TYPE_CHECKING

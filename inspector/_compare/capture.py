@@ -37,7 +37,7 @@ class Capture:
         self.runtime, self.memory = replace(resolved(runtime), optimize=False), memory
         self.unfolded = unfold(model._document, feeds, self.runtime, memory=memory)
         self.document, self.graph = self.unfolded.document, self.unfolded.document.graph
-        self.is_plain = self.document is model._document
+        self._original, self.is_plain = model._document, self.document is model._document
         self.in_float16 = uses_float16(model)
         self.values, self.feeds = store, feeds
         store.update(feeds)
@@ -122,6 +122,16 @@ class Capture:
     def origin(self, node: Node) -> str:
         """The node's name in the model."""
         return self.unfolded.node_origins.get(node.name, node.name)
+
+    def attribute_holder(self, node: Node, name: str) -> tuple[str, str]:
+        """The node of the model, and its attribute, that set this one. In a function, that may be the call."""
+        origin = self._original.nodes.get(self.origin(node), node)
+        passed = next((a.ref_attr_name for a in origin.proto.attribute if a.name == name), "")
+        for call in self._original.graph.nodes if passed else ():
+            function = self._original.function_of(call)
+            if function and origin in function.graph.nodes and node.name.startswith(f"{call.name}/"):
+                return call.name, passed
+        return origin.name, name
 
     def tensor_origin(self, name: str) -> str:
         return self.unfolded.tensor_origins.get(name, name)

@@ -70,7 +70,11 @@ def with_values(capture: Capture, node: Node, values: Mapping[str, Any]) -> Chan
     changed = _with_attributes(node, attributes)
     positions = {input_position(capture, node.op, node.domain, name) or 0: value for name, value in operands.items()}
     change = with_inputs(capture, node, positions, base=changed)
-    edits = (Edit("set_attributes", (capture.origin(node),), attributes),) if attributes else ()
+    holders: dict[str, dict[str, Any]] = {}
+    for name, value in attributes.items():
+        holder, key = capture.attribute_holder(node, name)
+        holders.setdefault(holder, {})[key] = value
+    edits = tuple(Edit("set_attributes", (holder,), settings) for holder, settings in holders.items())
     had = ", ".join(f"{name}={shown(current_value(capture, node, name))}" for name in kept)
     needs = ", ".join(f"{name}={shown(value)}" for name, value in kept.items())
 

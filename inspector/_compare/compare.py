@@ -35,7 +35,8 @@ def compare(
     if not model.outputs:
         raise InspectorError("The model has no outputs to compare. Give it one with editor.add_output(tensor).")
     setup = setup_for(reference, runtime, reference_runtime, memory, outputs)
-    return Comparison(Evidence.measure(model, setup, setup.reference.sample(model, inputs), deep=True), tolerance)
+    evidence = Evidence.measure(model, setup, setup.reference.sample(model, inputs), deep=True)
+    return Comparison(evidence.complete(), tolerance)
 
 
 def setup_for(

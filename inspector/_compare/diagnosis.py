@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from inspector._compare import misuse
+from inspector._compare.candidates.attributes import out_of_training
 from inspector._compare.distance import nonfinite_counts, relative_error
 from inspector._compare.evidence import Evidence, Reports
 from inspector._compare.explanation import Explanation
@@ -12,7 +13,7 @@ from inspector._compare.fitting import Substitution, fitted, substituted
 from inspector._compare.frozen import frozen_at_export
 from inspector._compare.nonfinite import origin
 from inspector._compare.optimizer import optimizer_fault, provider_fault
-from inspector._compare.quantization import lossy_quantizers
+from inspector._compare.quantization import coarsest_quantizer, lossy_quantizers
 from inspector._compare.rounding import amplified_rounding, only_rounding
 from inspector._compare.suspects import MOVES, Suspect, find_suspects
 from inspector._compare.tolerance import FLOAT32, FLOAT64, QUANTIZED, Tolerance
@@ -44,11 +45,41 @@ def diagnose(evidence: Evidence, tolerance: Tolerance, reports: Reports) -> Expl
         return found
     capture = evidence.capture
     suspects = find_suspects(evidence.pairing, [] if capture.failure else wrong, capture.failed)
-    found = _explained(Trials(evidence, lenient, wrong, suspects), reports, tolerance)
+    if found := _wrong_branch(evidence, lenient, suspects):
+        return found
+    expected = {name: evidence.expected.get(name) for name in wrong}
+    found = _explained(Trials(evidence, lenient, expected, suspects), reports, tolerance)
     if failure := evidence.written.failure:
         found = replace(found, message=f"{failure.message}\n{found.message}")
     blamed = found.culprit is not None or found.cause == "unknown"
     return replace(found, suspects=(*found.suspects, *(s.node for s in suspects if blamed)))
+
+
+def _wrong_branch(evidence: Evidence, tolerance: Tolerance, suspects: list[Suspect]) -> Explanation | None:
+    """If the model matches with an If's other branch, the nodes of the one that it took are not to blame."""
+    model, capture = evidence.model, evidence.capture
+    first = {capture.origin(suspect.node) for suspect in suspects[:8]}
+    for node in model._document.graph.nodes:
+        inside = {inner.name for body in node.bodies.values() for graph in body.graphs() for inner in graph.nodes}
+        if node.op != "If" or first.isdisjoint({node.name, *inside}) or node.inputs[0] not in capture.values:
+            continue
+        then, otherwise = node.bodies["then_branch"], node.bodies["else_branch"]
+        flipped = replace(node, bodies={"then_branch": otherwise, "else_branch": then})
+        other = model._derive(model._document.substituted({node.name: [flipped]}))
+        if Evidence(other, evidence.setup, evidence.sample, evidence.twins, deep=False).passes(tolerance):
+            condition = node.inputs[0]
+            deciding = find_suspects(evidence.pairing, [condition], None)
+            trials = Trials(evidence, tolerance, {condition: ~capture.values[condition]}, deciding)
+            nodes = tuple(suspect.node for suspect in deciding)
+            # Half of all guesses would flip a condition, so only what the reference's own call suggests counts.
+            lead = trials.search()
+            found = _mended(trials, lead) if lead and lead.change.step else None
+            found = found or Explanation(
+                "unknown", "Its condition is wrong, for a reason not shown.", next(iter(nodes), None)
+            )
+            message = f"{node!r} takes the wrong branch: with the other one, the model matches.\n{found.message}"
+            return replace(found, message=message, suspects=nodes)
+    return None
 
 
 def _is_strict(evidence: Evidence, tolerance: Tolerance) -> bool:
@@ -76,7 +107,14 @@ def _explained(trials: Trials, reports: Reports, given: Tolerance) -> Explanatio
     overflowed = any(nonfinite_counts(trials.capture.values.get(node.outputs[0]))[1] for node in nodes if node.outputs)
     if overflowed and (found := precision_fault(trials)):
         return found
+    if found := _in_training(trials):
+        return found
     lead = trials.search()
+    if lead is None and evidence.run.random:
+        where = listing(evidence.run.random, 3)
+        return Explanation(
+            "unknown", f"The reference draws random numbers in {where}. Make them an input of both sides."
+        )
     if lead is None and evidence.runs:
         found = misuse.output_layout(evidence, tolerance, list(trials.wrong)) or misuse.input_layout(
             evidence, tolerance
@@ -90,10 +128,25 @@ def _explained(trials: Trials, reports: Reports, given: Tolerance) -> Explanatio
         return _mended(trials, lead)
     if evidence.runs and (found := amplified_rounding(evidence, given, suspects, narrow)):
         return found
+    if evidence.runs and (found := coarsest_quantizer(trials.pairing)):
+        return found
     substitution = substituted(trials) if not trials.capture.failure else None
     if trials.partial and not (substitution and trials.partial.change.cause == "operator"):
         return _mended(trials, trials.partial)
     return _narrowed(trials, substitution) if substitution else _unexplained(trials)
+
+
+def _in_training(trials: Trials) -> Explanation | None:
+    """Tracing in training mode also moves BatchNorm's statistics, so leaving that mode may not be enough to match."""
+    for suspect in trials.suspects:
+        for change in filter(None, out_of_training(trials.pairing, suspect) if suspect.inputs_right else ()):
+            if gain := trials.gain_of(change):
+                return _mended(trials, Lead(change, gain))
+            if suspect.tier < 2:
+                proof = "Its input has a twin in the reference, which is not in training mode, and its result has none."
+                message = f"{trials.capture.title(change.node)} {change.fault}\n{proof}"
+                return Explanation(change.cause, message, change.node, fix=change.edits)
+    return None
 
 
 def _place(trials: Trials, step: Step | None) -> str:
@@ -131,7 +184,10 @@ def _nonfinite(trials: Trials, output: str) -> Explanation:
     if shown and shown.fix:
         return replace(born, fix=shown.fix, witness=shown.witness)
     lead = trials.search() if born.culprit else None
-    if lead is None:
+    # Many a guess lifts a mask, and where the reference masks nothing on these inputs, that matches by chance.
+    if lead is None or (
+        born.cause == "masked_softmax" and lead.change.step is None and lead.change.cause != "attribute"
+    ):
         return born
     mended = _mended(trials, lead)
     if shown or (born.cause == "masked_softmax" and lead.change.cause == "weights"):
@@ -204,13 +260,15 @@ def _narrowed(trials: Trials, found: Substitution) -> Explanation:
         text = f"{reader} has another constant than the reference. {proof}" if cause == "weights" else text
         text += f"\n{advice}" if found.step.op == "written" else ""
         return Explanation(cause, text, found.node, tuple(filter(None, [maker])), witness=witness)
+    weighted = any(capture.is_stored(name) and (capture.size(name) or 0) > 8 for node in way for name in node.inputs)
+    cause = "unknown" if weighted else "operator"  # the operators may be right, and their weights wrong
     if len(way) == 1:
         text = f"{capture.title(way[0])} computes something else than {place}. {proof}"
-        return Explanation("operator", text, way[0], witness=witness)
+        return Explanation(cause, text, way[0], witness=witness)
     names = listing(dict.fromkeys(map(capture.origin, way)), 6)
     text = f"The fault is among {names}, which together compute something else than {place}. {proof}"
     return Explanation(
-        "operator", f"{text}\nWhich of them is wrong could not be shown.", way[0], tuple(way), witness=witness
+        cause, f"{text}\nWhich of them is wrong could not be shown.", way[0], tuple(way), witness=witness
     )
 
 
@@ -218,12 +276,6 @@ def _unexplained(trials: Trials) -> Explanation:
     evidence, capture = trials.evidence, trials.capture
     tried = f"None of {trials.count:,} changes that were tried makes it match"
     tried += ", and the search was cut short." if trials.cut_short else "."
-    if evidence.run.random:
-        where = listing(evidence.run.random, 3)
-        return Explanation(
-            "unknown",
-            f"The reference draws random numbers in {where}, which the model cannot repeat. Make them an input.",
-        )
     if not evidence.run.steps and len(trials.suspects) > 1 and not capture.failed:
         advice = "Compare with a module, a model or a recording, which also give the values inside."
         return Explanation("unknown", f"Outputs alone do not show which node is wrong. {tried} {advice}")
@@ -233,6 +285,9 @@ def _unexplained(trials: Trials) -> Explanation:
     if first is None:
         return Explanation("unknown", "No node could be singled out.")
     title = capture.title(first.node)
+    if evidence.precision is QUANTIZED:
+        text = f"The error grows from layer to layer, and is first beyond 8-bit noise at {title}."
+        return Explanation("unknown", f"{text} {tried} Try per-channel scales, or quantise fewer layers.")
     step = first.counterpart or next((s for s in first.nearby if s.size == capture.size(first.node.outputs[0])), None)
     theirs = evidence.run.value(first.counterpart) if first.counterpart else None
     witness = {} if theirs is None else {first.node.outputs[0]: theirs}

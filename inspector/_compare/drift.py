@@ -23,6 +23,7 @@ from inspector._graph.frames import frame
 from inspector._graph.plain import plain
 from inspector._model.model import Model
 from inspector._runtime.options import Runtime
+from inspector._views.comparison import drift_html
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -66,8 +67,6 @@ class Drift:
         return self.summary
 
     def _repr_html_(self) -> str:
-        from inspector._views.comparison import drift_html
-
         return drift_html(self)
 
 

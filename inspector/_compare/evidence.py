@@ -71,6 +71,11 @@ class Evidence:
         earlier = self.__dict__.get("capture")
         return Evidence(model, self.setup, self.sample.for_model(model), self.twins, deep=True, earlier=earlier)
 
+    def complete(self) -> "Evidence":
+        """Make the optimised run now, so that judging under another tolerance needs none."""
+        self.deployed  # noqa: B018
+        return self
+
     def deepened(self) -> "Evidence":
         """The same again, with all values kept."""
         return Evidence.measure(self.model, self.setup, self.sample, deep=True)

@@ -53,7 +53,7 @@ def _targets(trials: Trials, suspect: Suspect) -> list[tuple[str, np.ndarray]]:
         if not is_numeric(value := capture.values.get(name)) or name in capture.fixed:
             continue
         options = [run.value(step) for step in steps if step.size == value.size]
-        options += [trials.evidence.expected.get(name)] if name in trials.wrong else []
+        options += [trials.wrong.get(name)]
         for option in options:
             if is_numeric(option) and option.size == value.size > 0:
                 ours, theirs = sample(value), sample(option)

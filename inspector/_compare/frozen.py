@@ -196,7 +196,8 @@ def _likely_sizes(evidence: Evidence, axes: Axes, suspects: Sequence[Node], lead
     whole = [round(hint) for hint in hints if abs(hint - round(hint)) < 1e-3 and hint >= 1]
     spatial = [symbol for symbol, ((_, axis), *_) in axes.items() if axis > 0]
     groups = [group for group in ([spatial] if len(spatial) > 1 else []) + [[symbol] for symbol in axes]]
-    options = [dict.fromkeys(group, size) for size in list(dict.fromkeys(whole))[:5] for group in groups]
+    options = [dict.fromkeys(group, size) for group in groups for size in list(dict.fromkeys(whole))[:5]]
+    options[5:5] = [{symbol: sizes[symbol] // 2 for symbol in spatial}] * bool(spatial)
     for way in (lambda n: 1, lambda n: n // 2, lambda n: 2 * n, lambda n: n - 1, lambda n: n + 1):
         options += [{symbol: way(sizes[symbol]) for symbol in group} for group in groups]
     options += [dict.fromkeys(group, size) for size in (2, 4, 8, 3, 5, 6, 16, 10, 7, 12, 32) for group in groups]

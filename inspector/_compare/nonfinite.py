@@ -1,6 +1,7 @@
 """Where a NaN or an Inf is born, and why."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
@@ -9,13 +10,14 @@ from inspector._compare.distance import nonfinite_counts
 from inspector._compare.explanation import Explanation
 from inspector._compare.pairing import Pairing
 from inspector._compare.suspects import HEAVY
-from inspector._compare.widening import first_damage, remedy, run_wide, wider_than
+from inspector._compare.widening import first_damage, float32_fix, remedy, run_wide, wider_than
 from inspector._graph.errors import listing
 from inspector._graph.findings import Finding
 from inspector._graph.graph import Node
 
 Rule = Callable[[Node, list[np.ndarray]], str | None]
 _DOMAINS: dict[str, Rule] = {}
+_MOST_WARNINGS = 5
 
 
 def explains(*ops: str) -> Callable[[Rule], Rule]:
@@ -117,7 +119,7 @@ def origin(pairing: Pairing, output: str) -> Explanation:
         if earlier and born in earlier.outputs and (found := _from_finite(capture, earlier, born)):
             if found.cause == "precision" or not _masked_rows(capture, node):
                 message = f"{found.message}\nFrom that Inf, {made.replace(' from inputs with none', '')}"
-                return Explanation(found.cause, message, found.culprit, (earlier, node))
+                return replace(found, message=message, suspects=(earlier, node))
     if rows := _masked_rows(capture, node):
         story, makers = _mask_story(pairing, infinite[0])
         return Explanation("masked_softmax", f"{made}\n{rows} {story}", node, makers)
@@ -125,8 +127,13 @@ def origin(pairing: Pairing, output: str) -> Explanation:
         how = f"Its input {infinite[0]!r} holds Inf, and Inf - Inf, 0 * Inf and Inf / Inf have no value in any type."
         return Explanation("domain", f"{made}\n{how} Use a large finite number in its place.", node)
     found = _from_finite(capture, node, name)
-    message = f"{made}\n{found.message if found else 'No rule or experiment shows why.'}"
-    return Explanation(found.cause, message, found.culprit, (node,)) if found else Explanation("unknown", message, node)
+    why = (
+        found.message.replace(capture.title(node), "It", 1)
+        if found and found.culprit is node
+        else found and found.message
+    )
+    message = f"{made}\n{why or 'No rule or experiment shows why.'}"
+    return replace(found, message=message, suspects=(node,)) if found else Explanation("unknown", message, node)
 
 
 def _from_finite(capture: Capture, node: Node, name: str) -> Explanation | None:
@@ -147,7 +154,8 @@ def _from_finite(capture: Capture, node: Node, name: str) -> Explanation | None:
                 how = "overflows on the way to its result."
             then = f" Then {capture.title(node)} {outside}." if outside and culprit is not node else ""
             message = f"{capture.title(culprit)} {how}{then} In {dtype} all values are finite. {remedy(dtype)}"
-            return Explanation("precision", message, culprit)
+            fix = float32_fix(capture, culprit) if dtype == np.float32 else ()
+            return Explanation("precision", message, culprit, fix=fix)
     if outside:
         advice = "A wider type does not help. Clamp its input or add a small epsilon in the PyTorch code."
         return Explanation("domain", f"{capture.title(node)} {outside}. {advice}", node)
@@ -200,36 +208,38 @@ def _mask_story(pairing: Pairing, scores: str) -> tuple[str, tuple[Node, ...]]:
     return f"{story}\nLook for a slice assignment that was lost in the export.", (masking, *reversed(makers[-4:]))
 
 
-def hidden_trouble(capture: Capture) -> Iterator[Finding]:
-    """NaN and overflow that reach no output, and so do not decide the verdict."""
+def hidden_nans(capture: Capture) -> Iterator[Finding]:
+    """NaN that a Where keeps from the outputs."""
     reported: set[Node] = set()
     for node in capture.graph.ordered:
-        name = node.outputs[0] if node.outputs else ""
-        if name not in capture.values:
+        if node.op != "Where" or node.outputs[0] not in capture.values or len(reported) >= _MOST_WARNINGS:
             continue
-        found = None
-        if node.op == "Where":
-            tainted = [read for read in node.inputs[1:] if nonfinite_counts(capture.value(read))[0]]
-            born, tensor = _birth(capture, tainted[0], 0) if tainted else (None, "")
-            if born and tensor in born.outputs and not nonfinite_counts(capture.values[name])[0]:
-                count = nonfinite_counts(capture.value(tensor))[0]
-                text = f"makes {count:,} NaN, which {capture.title(node)} hides. {_masked_rows(capture, born) or ''}"
-                found = (
-                    "hidden_nan",
-                    born,
-                    f"{text.strip()} A runtime that assumes finite numbers may let them through.",
-                )
-        elif (
-            capture.in_float16 and capture.dtype(name) == np.float16 and node.op not in ("Constant", "ConstantOfShape")
-        ):
-            count = nonfinite_counts(capture.values[name])[1]
-            if count and name not in capture.fixed and not _carrying(capture, node, 1):
-                text = f"makes {count:,} Inf when its result is stored in float16, as on a GPU."
-                found = (
-                    "float16_overflow",
-                    node,
-                    f"{text} The CPU may hide this, as it computes such chains in float32.",
-                )
-        if found and found[1] not in reported and len(reported) < 5:
-            reported.add(found[1])
-            yield Finding(found[0], "warning", capture.origin(found[1]), f"{capture.title(found[1])} {found[2]}")
+        tainted = [read for read in node.inputs[1:] if nonfinite_counts(capture.value(read))[0]]
+        born, tensor = _birth(capture, tainted[0], 0) if tainted else (None, "")
+        if born and born not in reported and tensor in born.outputs:
+            if not nonfinite_counts(capture.values[node.outputs[0]])[0]:
+                reported.add(born)
+                made = f"{capture.title(born)} makes {nonfinite_counts(capture.value(tensor))[0]:,} NaN"
+                why = f"{made}, which {capture.title(node)} hides. {_masked_rows(capture, born) or ''}".strip()
+                message = f"{why} A runtime that assumes finite numbers may let them through."
+                yield Finding("hidden_nan", "warning", capture.origin(born), message)
+
+
+def hidden_overflows(capture: Capture, outputs_survive: bool) -> Iterator[Finding]:
+    """Inf that appears only where each result is stored in float16."""
+    nodes = [
+        node
+        for node in (capture.graph.ordered if capture.in_float16 else ())
+        if node.outputs and capture.dtype(node.outputs[0]) == np.float16 and node.outputs[0] not in capture.fixed
+        if nonfinite_counts(capture.values[node.outputs[0]])[1] and not _carrying(capture, node, 1)
+    ]
+    effect = "The outputs do not suffer from it." if outputs_survive else "The outputs are then wrong."
+    for node in nodes[:_MOST_WARNINGS]:
+        count = nonfinite_counts(capture.values[node.outputs[0]])[1]
+        more = len(nodes) - _MOST_WARNINGS if node is nodes[:_MOST_WARNINGS][-1] else 0
+        message = (
+            f"{capture.title(node)} makes {count:,} Inf when each result is stored in float16, as on a GPU. {effect} "
+            f"The CPU can hide this, as it computes such chains in float32.{f' So do {more} more nodes.' * (more > 0)}"
+        )
+        fix = () if outputs_survive else float32_fix(capture, node)
+        yield Finding("float16_overflow", "warning", capture.origin(node), message, fix)

@@ -6,6 +6,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from inspector._compare.distance import relative_error
+from inspector._compare.explanation import Explanation
 from inspector._compare.pairing import Pairing
 from inspector._graph.graph import Node
 
@@ -62,3 +63,23 @@ def _loss(pairing: Pairing, node: Node) -> Loss | None:
     advice = f"Its scale is {scale:.4g}, where {fitting:.4g} would cover that range"
     text = f"{how}. {advice}: calibrate on inputs like these, or leave this tensor in floating point."
     return Loss(node, {reader.outputs[0]: before for reader in readers}, error, text)
+
+
+def coarsest_quantizer(pairing: Pairing) -> Explanation | None:
+    """Where a range is taken from the values themselves, a few outliers leave the rest only a few levels."""
+    capture, losses = pairing.capture, []
+    for node in capture.graph.ordered:
+        if node.op == "DynamicQuantizeLinear" and all(name in capture.values for name in node.outputs):
+            before, (codes, scale, zero) = capture.value(node.inputs[0]), map(capture.value, node.outputs)
+            after = (codes.astype(np.float32) - zero) * scale
+            losses.append((relative_error(after, before), node, float(np.abs(before).max(initial=0)), float(scale)))
+    lossy = sorted((loss for loss in losses if loss[0] >= _LOSSY), key=lambda loss: -loss[0])
+    if not lossy:
+        return None
+    error, node, largest, scale = lossy[0]
+    message = (
+        f"{capture.title(node)} flattens its input: values up to {largest:.3g} force steps of {scale:.3g}, and dequantised "
+        f"again the tensor is off by {error:.2g} of its size. {len(lossy)} of {len(losses)} such nodes lose {_LOSSY} or "
+        "more, and no other fault was found.\nLeave the layers after them in floating point (nodes_to_exclude)."
+    )
+    return Explanation("quantization", message, node, tuple(loss[1] for loss in lossy))

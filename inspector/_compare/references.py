@@ -14,6 +14,7 @@ from inspector._compare.capture import Capture, uses_float16
 from inspector._compare.outputs import as_array
 from inspector._compare.sample import Sample, fed, sample_for_function
 from inspector._graph.errors import Cancelled, InspectorError
+from inspector._graph.modules import module_path, source_line
 from inspector._graph.nesting import is_array, leaves
 from inspector._graph.progress import report
 from inspector._graph.steps import Ref, Run, Step
@@ -201,8 +202,6 @@ class _Constants(Mapping[str, np.ndarray]):
 
 def _steps_of(capture: Capture) -> tuple[Step, ...]:
     """A run of an ONNX model, in the form of a PyTorch run."""
-    from inspector._graph.modules import module_path, source_line
-
     steps: list[Step] = []
     refs: dict[str, Ref] = {}
 

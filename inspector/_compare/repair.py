@@ -9,7 +9,7 @@ import numpy as np
 
 from inspector._compare.evidence import Evidence
 from inspector._compare.result import Comparison
-from inspector._edit.apply import apply_edits
+from inspector._edit.apply import apply_edits, edited_document
 from inspector._graph.edits import Edit
 from inspector._graph.errors import Cancelled, InspectorError
 from inspector._graph.findings import Finding
@@ -62,10 +62,10 @@ def repair(result: Comparison) -> Repair:
     checked = "on these inputs; there was no way to make a second set"
     if second:
         other = Comparison(second, result._tolerance)
-        if not _is_good(other):
+        if other.verdict != "match" and other.with_tolerance().verdict != "match":  # it may round a little worse
             # The first inputs may have left two values of an attribute alike, or not have reached a fault.
             other, left = _mending(Comparison(second.deepened(), result._tolerance), more := [])
-            again = current.rerun(other.model)
+            again = current._after(other.model)
             if left is None and again.verdict == "match":
                 current, mended = again, mended + more
             else:
@@ -82,16 +82,11 @@ def repair(result: Comparison) -> Repair:
     return Repair(left is None, current.model, edits, current, (*mended, *filter(None, [left])), summary)
 
 
-def _is_good(comparison: Comparison) -> bool:
-    """A second input may round a little worse than a tolerance that was chosen for the first."""
-    return comparison.verdict == "match" or comparison.with_tolerance().verdict == "match"
-
-
 def _mending(current: Comparison, mended: list[Finding]) -> tuple[Comparison, Finding | None]:
     """The last comparison, and the finding that is still open."""
-    while current.verdict != "match":
+    # A match can still carry a fix: for a float16 overflow that only the CPU hides.
+    while finding := next((f for f in current.findings if f.fix or current.verdict != "match"), None):
         report("Repairing", len(mended))
-        finding = current.findings[0]
         repeats = [earlier for earlier in mended if earlier.node == finding.node]
         if not finding.fix or len(repeats) >= _MOST_PER_NODE or any(finding.fix == earlier.fix for earlier in repeats):
             return current, replace(finding, fix=())
@@ -104,14 +99,12 @@ def _mending(current: Comparison, mended: list[Finding]) -> tuple[Comparison, Fi
             if model is None:
                 return current, replace(finding, message=f"{finding.message}\nThe edit was refused: {error}", fix=())
         mended.append(finding)
-        current = current.rerun(model)
+        current = current._after(model)
     return current, None
 
 
 def _with_later_faults_kept(model: Model, edits: tuple[Edit, ...]) -> Model | None:
     """Mending one shape can bring a later fault to light, which is no reason to stop. The last comparison decides."""
-    from inspector._edit.apply import edited_document
-
     try:
         return model._derive(edited_document(model, edits))
     except InspectorError:

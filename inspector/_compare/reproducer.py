@@ -10,6 +10,7 @@ from onnx import GraphProto, ModelProto
 from onnx.numpy_helper import from_array
 
 from inspector._compare.capture import Capture
+from inspector._compare.distance import nonfinite_counts
 from inspector._compare.evidence import Evidence, Reports
 from inspector._compare.explanation import Explanation
 from inspector._compare.outputs import judge
@@ -67,7 +68,11 @@ def _failing_part(
     for name in sorted(names, key=lambda name: capture.positions[capture.graph.producers[name]]):
         ours, theirs = capture.values.get(name), np.array(known[name])
         if ours is not None and ours.dtype.kind == theirs.dtype.kind:
-            theirs = theirs.astype(ours.dtype)
+            with np.errstate(over="ignore"):
+                narrowed = theirs.astype(ours.dtype)
+            if nonfinite_counts(narrowed) != nonfinite_counts(theirs):
+                continue  # the right values do not fit this tensor's type, so the part must reach further
+            theirs = narrowed
         if ours is None or judge(name, ours, theirs, Tolerance(), evidence.precision).failed or name in reports:
             # What comes from beside the fault is fed as it was.
             return capture.cone(name, lambda t: t in capture.values and capture.graph.producers.get(t) not in after), {
@@ -89,7 +94,9 @@ def _first_twin_after(evidence: Evidence, after: set[Node]) -> Mapping[str, np.n
             for step in evidence.run.steps:
                 theirs = evidence.run.value(step) if step.size == value.size and step.varies else None
                 if theirs is not None and np.isfinite(theirs := theirs.reshape(value.shape)).all():
-                    if value[finite].std() and np.allclose(value[finite], theirs[finite], rtol=1e-3, atol=1e-6):
+                    if value[finite].min() < value[finite].max() and np.allclose(
+                        value[finite], theirs[finite], rtol=1e-3, atol=1e-6
+                    ):
                         return {node.outputs[0]: theirs}
     return {}
 

@@ -14,7 +14,7 @@ from inspector._compare.diagnosis import diagnose
 from inspector._compare.evidence import Evidence, Reports
 from inspector._compare.explanation import Explanation
 from inspector._compare.layers import COLUMNS, layer_rows, twin_of
-from inspector._compare.nonfinite import hidden_trouble
+from inspector._compare.nonfinite import hidden_nans, hidden_overflows
 from inspector._compare.outputs import OutputReport, as_array
 from inspector._compare.reproducer import save_reproducer
 from inspector._compare.tolerance import Tolerance
@@ -40,7 +40,7 @@ class Comparison:
         self._evidence, self._tolerance = evidence, tolerance
         self._written = evidence.judged(evidence.written, tolerance)
         self._reports: Reports = self._written
-        if evidence.deployed and not any(report.failed for report in self._written.values()):
+        if not any(report.failed for report in self._written.values()) and evidence.deployed:
             deployed = evidence.judged(evidence.deployed, tolerance)
             # The worse of the two runs, so that the smallest tolerance that is shown passes both.
             self._reports = {name: max(self._written[name], deployed[name], key=_badness) for name in deployed}
@@ -92,7 +92,10 @@ class Comparison:
     def _remarks(self) -> tuple[Finding, ...]:
         evidence, findings = self._evidence, list[Finding]()
         if evidence.runs:
-            findings += hidden_trouble(evidence.capture) if self.verdict != "nonfinite" else ()
+            if self.verdict != "nonfinite":
+                capture = evidence.capture
+                survive = not capture.in_float16 or evidence.passes(Tolerance(), capture.execution)
+                findings += [*hidden_nans(capture), *hidden_overflows(capture, survive)]
             findings += self._unpaired()
         runs = filter(None, [evidence.written, evidence.deployed])
         findings += [
@@ -123,7 +126,9 @@ class Comparison:
         if self.verdict == "match":
             compared = sum(each.status == "match" for each in reports)
             subject = "The output matches" if len(reports) == 1 else f"{compared} of {len(reports)} outputs match"
-            return f"{subject} {title} within {self._tolerance}. The largest error is {report.max_error or 0:.3g}."
+            refused = self._evidence.deployed and self._evidence.deployed.refusal
+            but = " But onnxruntime does not run the file as it is." if refused else ""
+            return f"{subject} {title} within {self._tolerance}. The largest error is {report.max_error or 0:.3g}.{but}"
         if report.status == "nonfinite":
             return f"The output {report.output!r} holds NaN or Inf."
         if report.shape != report.reference_shape:
@@ -176,7 +181,11 @@ class Comparison:
 
     def rerun(self, model: ModelLike) -> Comparison:
         """Compare an edited model. The reference's run, and all values before the edit, are used again."""
-        return Comparison(self._evidence.on(load(model)), self._tolerance)
+        return Comparison(self._evidence.on(load(model)).complete(), self._tolerance)
+
+    def _after(self, model: Model) -> Comparison:
+        """As `rerun`, but the optimised run waits until the model matches as written."""
+        return Comparison(self._evidence.on(model), self._tolerance)
 
     def assert_close(self) -> None:
         """Raise AssertionError, with the diagnosis, unless the verdict is "match"."""

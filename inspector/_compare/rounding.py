@@ -71,6 +71,7 @@ def amplified_rounding(
     failed = [report for report in evidence.judged(evidence.written, tolerance).values() if report.failed]
     if tolerance.given and evidence.passes(Tolerance()) and not any(s.tier == 0 for s in suspects):
         return rounding(evidence, tolerance)
-    if narrow and all(pairing.confirmed(report.output) and report.max_error for report in failed):
+    small = all(0 < (report.relative_error or 0) < evidence.precision.relative / 2 for report in failed)
+    if narrow and small and all(pairing.confirmed(report.output) for report in failed):
         return rounding(evidence, tolerance, "Rounding adds up from layer to layer.")
     return None

@@ -110,16 +110,21 @@ def _doubt(pairing: Pairing, suspect: Suspect, depth: int) -> tuple[bool, bool, 
 def _feeders(
     pairing: Pairing, suspects: list[Suspect], region: list[Node], wrong: set[str], vouched: set[Node]
 ) -> list[Suspect]:
-    """The nodes that compute the suspects' constants, sizes and indices."""
+    """The nodes that compute the suspects' constants, sizes and indices, and those just before the suspects."""
     capture, twins = pairing.capture, pairing.twins
     seen, inside, feeders = {suspect.node for suspect in suspects}, set(region), []
     finals = tuple(step for step in reversed(twins.run.steps) if not step.varies)[:16]
     readers = [(name, 1, finals) for name in wrong]
     readers += [(name, max(s.tier, 1), s.nearby) for s in suspects for name in s.node.reads]
     for name, tier, nearby in readers:
+        context = (*twins.constants_of(nearby), *nearby)
+        if name in pairing.proven and (node := capture.graph.producers.get(name)) and node not in seen:
+            # It may have the twin of another tensor: a Cos in place of a Sin, where the reference has both.
+            if node.op not in HEAVY | _CARRIERS and tier == 1:
+                seen.add(node)
+                feeders.append(Suspect(node, 3, (), None, False))
         if name not in capture.fixed or name in pairing.proven:
             continue
-        context = (*twins.constants_of(nearby), *nearby)
         for node in capture.cone(name, pairing.proven.__contains__, through_shape=False):
             if node not in seen and node in inside and node.op not in _CARRIERS:
                 seen.add(node)

@@ -24,7 +24,7 @@ FLOAT64 = Precision("float64", 1e-6, 1e-7, 8, 1e-4)  # ONNX's float attributes a
 FLOAT32 = Precision("float32", 1e-4, 3e-6, 8, 3e-3)
 FLOAT16 = Precision("float16", 1e-2, 2e-3, 3, 5e-2)
 BFLOAT16 = Precision("bfloat16", 6e-2, 1.2e-2, 3, 0.15)
-QUANTIZED = Precision("8 bits or fewer", 0.1, 5e-2, 2.5, 0.4)
+QUANTIZED = Precision("8 bits or fewer", 0.2, 5e-2, 2.5, 0.25)
 
 _THIN = 8  # fewer values than this tell little of a channel's size
 

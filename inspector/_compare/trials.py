@@ -29,7 +29,6 @@ class Gain:
 
     twins: Mapping[str, np.ndarray]  # the reference's values, by the model's tensor, in run order
     outputs: int  # how many of those are outputs that now pass
-    last_error: float = 0.0
 
     @property
     def convincing(self) -> bool:
@@ -38,7 +37,7 @@ class Gain:
 
     def __str__(self) -> str:
         first, *rest = self.twins
-        others = f" and the {len(rest)} checked after it match" if rest else " matches"
+        others = f" and {len(rest)} more tensor{'s' * (len(rest) > 1)} after it match" if rest else " matches"
         return f"{first!r}{others}"
 
 
@@ -49,7 +48,11 @@ class Lead:
 
 
 class Trials:
-    def __init__(self, evidence: Evidence, tolerance: Tolerance, wrong: Sequence[str], suspects: Sequence[Suspect]):
+    """`wrong` has the tensors that fail, each with the values that it should have where those are known."""
+
+    def __init__(
+        self, evidence: Evidence, tolerance: Tolerance, wrong: Mapping[str, Any], suspects: Sequence[Suspect]
+    ) -> None:
         self.evidence, self.tolerance, self.wrong, self.suspects = evidence, tolerance, wrong, suspects
         self.capture, self.pairing = evidence.capture, evidence.pairing
         self.count, self.cut_short = 0, False
@@ -64,7 +67,7 @@ class Trials:
         return self.cut_short
 
     def search(self) -> Lead | None:
-        for cost, suspect, change in self._changes():
+        for cost, suspect, change in self._changes(self.suspects):
             if self.exhausted:
                 break
             if not (gain := self.gain_of(change)):
@@ -72,19 +75,34 @@ class Trials:
             # The reference's own values for the very call that is contradicted need no second witness.
             faithful = cost == COPIED and suspect.tier == 0 and change.cause != "operator"
             if gain.convincing or faithful:
-                return self._simplest(Lead(change, gain))
+                return self._at_source(self._simplest(Lead(change, gain)))
             if self.partial is None and (change.cause in ("attribute", "weights") or cost == COPIED):
                 self.partial = Lead(change, gain)
         return None
 
-    def _changes(self) -> Iterator[tuple[int, Suspect, Change]]:
+    def _at_source(self, lead: Lead) -> Lead:
+        """Where the change puts a constant in place of a computed input, the fault may be in that computation."""
+        capture, node = self.capture, lead.change.node
+        kept = {name for new in lead.change.nodes[node] for name in new.inputs}
+        computed = [name for name in node.inputs if name in capture.fixed and name not in kept]
+        makers = {maker for name in computed for maker in capture.cone(name, capture.is_stored, through_shape=False)}
+        for _, _, change in self._changes([suspect for suspect in self.suspects if suspect.node in makers]):
+            if self.exhausted:
+                break
+            if not any(edit.method in ("set_input", "replace_weight") for edit in change.edits):
+                gain = self.gain_of(change)
+                if gain and gain.twins.keys() >= lead.gain.twins.keys():
+                    return Lead(change, gain)
+        return lead
+
+    def _changes(self, suspects: Sequence[Suspect]) -> Iterator[tuple[int, Suspect, Change]]:
         order = [
             (cost + suspect.tier, cost, rank, number)
-            for rank, suspect in enumerate(self.suspects)
+            for rank, suspect in enumerate(suspects)
             for number, (cost, _) in enumerate(PROPOSERS)
         ]
         for _, cost, rank, number in sorted(order):
-            suspect = self.suspects[rank]
+            suspect = suspects[rank]
             if suspect.node.outputs and not suspect.node.bodies:
                 for change in PROPOSERS[number][1](self.pairing, suspect):
                     if change and (key := _key(change)) not in self._tried:
@@ -130,18 +148,17 @@ class Trials:
         twins, run = self.pairing.twins, self.evidence.run
         reached = {name for node in (*changed, *self._descendants(changed)) for name in node.outputs}
         found: dict[Any, tuple[str, np.ndarray]] = {}
-        error = 0.0
         for name in branch.proven:
             pair = branch.pairs[name]
             if name in reached and (key := twins.print_of(pair.step)) not in self.pairing.claimed and key not in found:
-                found[key], error = (name, run.value(pair.step).reshape(values[name].shape)), pair.error
+                found[key] = name, np.asarray(run.value(pair.step)).reshape(values[name].shape)
         checked = [name for name in self.wrong if name in values and name in reached]
         mended = [name for name in checked if self._passes(name, as_array(values[name]))]
-        matched = dict(found.values()) | {name: self.evidence.expected[name] for name in mended}
-        return Gain(matched, len(mended), error) if matched else None
+        matched = dict(found.values()) | {name: self.wrong[name] for name in mended}
+        return Gain(matched, len(mended)) if matched else None
 
     def _passes(self, name: str, value: np.ndarray) -> bool:
-        expected = self.evidence.expected.get(name)
+        expected = self.wrong[name]
         if expected is None or value.shape != expected.shape:
             return False
         # Among many suspects, some change would hit a few labels or flags by chance.

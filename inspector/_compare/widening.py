@@ -87,7 +87,7 @@ def precision_fault(trials: Trials) -> Explanation | None:
         if gain and gain.convincing and (damage := first_damage(capture, nodes, wide)):
             node, how = damage
             message = f"{capture.title(node)} {how}\nComputed in {dtype}, {gain}. {remedy(dtype)}"
-            fix = _in_float32(capture, nodes, node, wide) if dtype == np.float32 else ()
+            fix = float32_fix(capture, node) if dtype == np.float32 else ()
             return Explanation("precision", message, node, fix=fix, witness=gain.twins)
     return None
 
@@ -98,8 +98,10 @@ def remedy(dtype: np.dtype) -> str:
     return "Use a form that is numerically safe, such as the library's own softmax, logsumexp or var."
 
 
-def _in_float32(capture: Capture, nodes: Sequence[Node], culprit: Node, wide: Mapping[str, Any]) -> tuple[Edit, ...]:
+def float32_fix(capture: Capture, culprit: Node) -> tuple[Edit, ...]:
     """From the culprit on, until the values fit into float16 again."""
+    nodes = [culprit, *capture.graph.downstream(culprit.outputs)[:24]]
+    wide = run_wide(capture, nodes, np.dtype("f4"))
     unfit, kept = set[str](), []
     for node in nodes:
         if node is culprit or unfit.intersection(node.reads):

@@ -38,9 +38,25 @@ class _Memory:
 
 
 class Mode(TorchDispatchMode):
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        return False  # the default imports the compiler on first use, which takes seconds
+    supports_higher_order_operators = True
+
+    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        check_cancelled()
+        if func.__name__ == "cond":
+            predicate, then, otherwise, operands = args
+            branch = then if predicate else otherwise
+            with self:
+                return branch(*operands)
+        if func.__name__ == "while_loop":
+            proceed, body, carried, extra = args
+            with self:
+                while proceed(*carried, *extra):
+                    carried = body(*carried, *extra)
+            return tuple(carried)
+        return self.call(func, args, kwargs or {})
+
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        raise NotImplementedError
 
 
 class Recorder(Mode):
@@ -59,10 +75,9 @@ class Recorder(Mode):
     def note_input(self, name: str, tensor: torch.Tensor) -> None:
         self._add(tensor, self._copy(tensor, varies=True), "input", {}, name=name)
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        check_cancelled()
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         op, names, defaults, written = _described(func)
-        given = {**dict(zip(names, args)), **(kwargs or {})}
+        given = {**dict(zip(names, args)), **kwargs}
         arguments = {name: self._plain(value) for name, value in {**defaults, **given}.items()}
         read = [self._memory(t) for t in tree_leaves(given) if isinstance(t, torch.Tensor)]
         varies = any(memory.varies for memory in read) and not op.endswith(_USES_ONLY_SHAPE)
@@ -70,9 +85,11 @@ class Recorder(Mode):
         for tensor in targets:
             if self._memory(tensor).foreign:
                 self._modules.protect(tensor)
-        result = func(*args, **(kwargs or {}))
+        result = func(*args, **kwargs)
         source = _source_line()
-        self._note_surprises(func, op, given, varies, source)
+        drawn = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and given.get("train", True)
+        self._note_surprises(op, given, varies, drawn, source)
+        varies = varies or drawn  # so that no repair takes one draw for a constant
         for tensor in targets:
             foreign = self._memory(tensor).foreign
             memory = self._copy(tensor, varies)
@@ -83,7 +100,7 @@ class Recorder(Mode):
                 self._add(tensor, memory, op, arguments, module=self._modules.current, source=source)
         return result
 
-    def _note_surprises(self, func: Any, op: str, given: dict[str, Any], varies: bool, source: str | None) -> None:
+    def _note_surprises(self, op: str, given: dict[str, Any], varies: bool, drawn: bool, source: str | None) -> None:
         """Note what makes one run unlike the next, or unlike an export."""
         module = self._modules.stack[-1] if self._modules.stack else None
         place = self._modules.current or source or "the module"
@@ -91,7 +108,7 @@ class Recorder(Mode):
             self.escapes[source or place] = None
         elif "batch_norm" in op and given.get("training") and given.get("running_mean") is not None:
             self.training[place] = None
-        elif torch.Tag.nondeterministic_seeded in func.tags and given.get("train", True):
+        elif drawn:
             dropping = op in _DROPOUTS and (module is None or module.training or "Dropout" not in type(module).__name__)
             (self.training if dropping else self.random)[place] = None
 
@@ -141,9 +158,8 @@ class Recorder(Mode):
 class Widening(Mode):
     """Computes in float64 whatever the code asks for in a narrower float."""
 
-    def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        check_cancelled()
-        return func(*tree_map(_widened, args), **tree_map(_widened, kwargs or {}))
+    def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
+        return func(*tree_map(_widened, args), **tree_map(_widened, kwargs))
 
 
 def _widened(value: Any) -> Any:
@@ -166,7 +182,8 @@ def _view(tensor: torch.Tensor) -> tuple[tuple[int, ...], tuple[int, ...], int, 
 @cache
 def _described(func: Callable[..., Any]) -> tuple[str, list[str], dict[str, Any], list[str]]:
     """The operator's name without the in-place mark, its arguments, their defaults, and those it writes."""
-    schema = func._schema  # type: ignore[attr-defined]
+    if (schema := getattr(func, "_schema", None)) is None:  # an operator that takes functions, such as scan
+        return func.__name__, [str(position) for position in range(16)], {}, []
     defaults = {a.name: a.default_value if a.has_default_value() else None for a in schema.arguments}
     written = [a.name for a in schema.arguments if a.alias_info and a.alias_info.is_write]
     name = schema.name.partition("::")[2]
@@ -175,9 +192,17 @@ def _described(func: Callable[..., Any]) -> tuple[str, list[str], dict[str, Any]
 
 def _source_line() -> str | None:
     """The innermost line outside PyTorch, short of our own call of the module."""
-    frame: FrameType | None = sys._getframe(2)
+    frame: FrameType | None = sys._getframe(3)
     while frame and not (file := frame.f_code.co_filename).startswith(_OWN_FOLDER):
-        if not file.startswith(_TORCH_FOLDER):
-            return f"{os.path.basename(file)}:{frame.f_lineno}"
+        if not file.startswith((_TORCH_FOLDER, "<eval_with_key>")):
+            return f"{_file_label(file)}:{frame.f_lineno}"
         frame = frame.f_back
     return None
+
+
+@cache
+def _file_label(file: str) -> str:
+    """A notebook's cell is "In[3]", not the temporary file that the kernel compiled it under."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    cell = shell.compile.format_code_name(file) if shell else None
+    return cell[1] if cell else os.path.basename(file)

@@ -9,6 +9,7 @@ from inspector._compare.candidates.registry import COPIED, GUESSED, proposes
 from inspector._compare.capture import Capture
 from inspector._compare.changes import Change, like, shown, with_inputs
 from inspector._compare.pairing import Pairing
+from inspector._compare.quantization import QUANTIZED_OPS
 from inspector._compare.suspects import Suspect
 from inspector._compare.translations import translations_of
 from inspector._graph.graph import Node
@@ -40,7 +41,9 @@ def with_number(capture: Capture, node: Node, position: int, old: np.ndarray, nu
     if new is None or new.item() == old.item():
         return None
     fault = f"has the constant {shown(old.item())} as input {position}, but needs {shown(float(number))}."
-    cause = "attribute" if node.op in _SETTINGS else "quantization" if "uantize" in node.op else "weights"
+    around = [node, *filter(None, map(capture.graph.producers.get, node.inputs))]
+    is_scale = node.op in QUANTIZED_OPS or any(each.op == "DynamicQuantizeLinear" for each in around)
+    cause = "attribute" if node.op in _SETTINGS else "quantization" if is_scale else "weights"
     return with_inputs(capture, node, {position: new}).but(cause=cause, fault=fault)
 
 

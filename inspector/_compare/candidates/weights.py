@@ -33,11 +33,18 @@ def the_references_weights(pairing: Pairing, suspect: Suspect) -> Iterator[Chang
     slots = _slots(pairing.capture, suspect.node)
     if not any(node is suspect.node for node, _, _ in slots):
         return
+    readers = pairing.capture.graph.consumers.get(suspect.node.outputs[0], ())
+    unfolded = any(
+        r.op == "BatchNormalization" or (r.op == "Mul" and r.inputs[1] in pairing.capture.fixed) for r in readers
+    )
     seen = set()
-    for step in dict.fromkeys([*filter(None, [suspect.counterpart]), *suspect.nearby]):
+    # A gain of ones or a bias of zeros leaves the call's result with a twin before the node that holds them.
+    before = [pair.step for name in suspect.node.inputs if (pair := pairing.confirmed(name)) and pair.step.varies]
+    before = [pairing.twins.alike(step)[0] for step in before] if suspect.node.op in ("Add", "Mul") else []
+    for step in dict.fromkeys([*filter(None, [suspect.counterpart]), *suspect.nearby, *before]):
         if step.reads not in seen:  # a call with several results
             seen.add(step.reads)
-            for weights in _weight_sets(pairing.twins, step):
+            for weights in _weight_sets(pairing.twins, step, folding=not unfolded):
                 yield from _restoring(pairing, suspect.node, slots, weights, step)
 
 
@@ -99,20 +106,24 @@ def _name(run: Run, step: Step) -> str:
     return step.name
 
 
-def _weight_sets(twins: Twins, step: Step) -> Iterator[list[Weight]]:
+def _weight_sets(twins: Twins, step: Step, *, folding: bool) -> Iterator[list[Weight]]:
     run = twins.run
     constants = [read for index in step.reads if not (read := run.steps[index]).varies and read.size > 1]
+    # InstanceNorm repeats its weights for each item of the batch.
+    constants = [run.steps[read.reads[0]] if read.op == "repeat" else read for read in constants]
     if step.op == "addmm":
         constants.reverse()  # its bias comes first
     weights = [(value, _name(run, read)) for read in constants if (value := run.value(read)) is not None]
     if not weights:
         return
-    if "convolution" in step.op or step.op in ("addmm", "mm"):
+    if folding and ("convolution" in step.op or step.op in ("addmm", "mm")):
         for reader in (reader for twin in twins.alike(step) for reader in twins.readers.get(twin.index, ())):
             if folded := _folded(twins, step, weights, reader):
                 yield folded
                 break
     yield weights
+    if "norm" in step.op or step.op == "addmm":
+        yield weights[1:2]  # the bias alone, in an Add of its own
 
 
 def _folded(twins: Twins, step: Step, weights: list[Weight], reader: Step) -> list[Weight] | None:

@@ -1,0 +1,33 @@
+"""Short ways to build a module and to spoil a model."""
+
+from torch import nn
+
+import inspector as oi
+
+
+class Lambda(nn.Module):
+    """A module whose forward is `function(self, *inputs)`, with the given layers as attributes."""
+
+    def __init__(self, function, **layers):
+        super().__init__()
+        self.function = function
+        for name, layer in layers.items():
+            setattr(self, name, layer)
+        self.eval()
+
+    def forward(self, *inputs):
+        return self.function(self, *inputs)
+
+
+def node_of(model, op, index=0):
+    return model.nodes(op=op).index[index]
+
+
+def edited(model, method, *args, **options):
+    editor = oi.Editor(model)
+    getattr(editor, method)(*args, **options)
+    return editor.model
+
+
+def answer(result):
+    return result.verdict, result.culprit, result.cause

@@ -1,0 +1,77 @@
+"""Faults with known answers: the cases, and seeded ones in small networks."""
+
+import importlib
+import json
+import pkgutil
+
+import numpy as np
+import onnx
+import onnxruntime
+import onnxsim
+import onnxslim
+import pytest
+from onnx.numpy_helper import to_array
+
+import inspector as oi
+from benchmarks.diagnosis import scores
+from benchmarks.injector import anonymous
+from tests.compare import cases, networks
+from tests.compare.support import answer, edited, node_of
+
+CASES = [module.name for module in pkgutil.iter_modules(cases.__path__) if not module.name.startswith("_")]
+
+
+def reproduces(folder):
+    """Whether plain onnxruntime fails on the folder's data."""
+    data = {path.stem: onnx.load_tensor(path) for path in (folder / "test_data_set_0").iterdir()}
+    feeds = {tensor.name: to_array(tensor) for stem, tensor in data.items() if stem.startswith("input")}
+    onnx.checker.check_model(folder / "model.onnx")
+    try:
+        (actual,) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, feeds)
+    except onnxruntime.capi.onnxruntime_pybind11_state.Fail:
+        return True
+    return not np.allclose(actual, to_array(data["output_0"]), rtol=1e-4, atol=1e-5)
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_case(name, tmp_path):
+    case = importlib.import_module(f"{cases.__name__}.{name}").build(tmp_path)
+    result = oi.compare(case.path, case.module, case.args)
+    assert (result.verdict, result.cause) == (case.verdict, case.cause)
+    assert result.culprit in (case.culprits or {None})
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["cause"] == case.cause
+    if case.verdict == "match":
+        assert result.findings == ()
+        assert "mismatch" not in set(result.layers()["status"])
+    else:
+        assert [finding.rule for finding in result.findings] == [case.cause]
+    if case.fix:
+        repair = oi.repair(result)
+        assert repair.fixed
+        assert repair.edits == (oi.Edit("set_attributes", (result.culprit,), case.fix),)
+    if result.culprit:
+        folder = result.save_reproducer(tmp_path / "reproducer")
+        assert reproduces(folder)
+        assert len(oi.load(folder / "model.onnx").nodes()) <= 12
+        assert b".py" not in (folder / "model.onnx").read_bytes()
+
+
+@pytest.mark.parametrize(("name", "opset"), [("segmenter", 18), ("decoder", 18), ("listener", 14), ("encoder", 14)])
+def test_seeded_faults_are_found_without_names(name, opset, exported):
+    module, args = networks.build(name)
+    rows = list(scores(anonymous(exported(module, args, opset=opset)), module, args, count=8, seed=3))
+    assert sum(row["node"] for row in rows) >= 7
+    assert sum(row["cause"] for row in rows) >= 7
+    assert sum(row["repaired"] for row in rows) >= 7
+
+
+@pytest.mark.parametrize("simplify", [lambda proto: onnxsim.simplify(proto)[0], onnxslim.slim], ids=["sim", "slim"])
+def test_a_simplified_model_is_diagnosed_too(simplify, exported):
+    module, args = networks.build("encoder")
+    model = oi.load(simplify(exported(module, args).to_proto()))
+    assert oi.compare(model, module, args).verdict == "match"
+    softmax = node_of(model, "Softmax")
+    assert answer(oi.compare(edited(model, "set_attributes", softmax, axis=1), module, args))[1:] == (
+        softmax,
+        "attribute",
+    )
