@@ -16,14 +16,18 @@ from inspector._compare.tolerance import Tolerance
 from inspector._compare.twins import Twins
 from inspector._edit.apply import apply_edits
 from inspector._edit.editor import Editor
+from inspector._graph.document import Document
 from inspector._graph.edits import Edit
 from inspector._graph.errors import InspectorError
 from inspector._graph.findings import Finding
 from inspector._graph.frames import frame
+from inspector._graph.graph import Graph, Node
 from inspector._graph.plain import plain
+from inspector._graph.types import TensorType
 from inspector._model.model import Model
+from inspector._runtime.inputs import prepare_inputs
 from inspector._runtime.options import Runtime
-from inspector._views.comparison import drift_html
+from inspector._runtime.run import run
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,6 +71,8 @@ class Drift:
         return self.summary
 
     def _repr_html_(self) -> str:
+        from inspector._views.comparison import drift_html
+
         return drift_html(self)
 
 
@@ -137,12 +143,6 @@ def _relaid(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
 
 def _continued(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
     """Make the edit to a model that only hands on the known tensors, and run that."""
-    from inspector._graph.document import Document
-    from inspector._graph.graph import Graph, Node
-    from inspector._graph.types import TensorType
-    from inspector._runtime.inputs import prepare_inputs
-    from inspector._runtime.run import run
-
     names = [edit.args[1]] if edit.method == "append" else list(edit.options.get("connect") or base.model.outputs)
     known = {name: value for name in names if (value := _known(base, values, name)) is not None}
     graph = Graph(

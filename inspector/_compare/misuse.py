@@ -42,7 +42,8 @@ def output_order(evidence: Evidence, tolerance: Tolerance, wrong: list[str]) -> 
     actual, outputs = evidence.arrays(evidence.written), evidence.run.outputs
     free, pairs = [evidence.pairs[name] for name in wrong if name in evidence.pairs], dict(evidence.pairs)
     for name in wrong:
-        fitting = (p for p in free if not judge(name, actual[name], outputs[p], tolerance, evidence.precision).failed)
+        others = (path for path in free if path != evidence.pairs.get(name))
+        fitting = (p for p in others if not judge(name, actual[name], outputs[p], tolerance, evidence.precision).failed)
         if (path := next(fitting, None)) is None:
             return None
         pairs[name] = path
