@@ -31,6 +31,14 @@ def make_up(document: Document, seed: int, dims: Mapping[str, int]) -> tuple[dic
     return feeds, f"No inputs were given, so they were made up with seed {seed}: {shown}."
 
 
+def usual_sizes(document: Document) -> tuple[dict[str, tuple[int, ...]], dict[str, int]]:
+    """The shapes that made-up tensors would have, and the sizes of their named axes. Nothing is allocated."""
+    maker = _Maker(document, 0, {})
+    types = {value.name: TensorType.of(value.type) for value in document.graph.fed}
+    shapes = {name: maker.shape(name, kind, np.dtype(numpy_dtype(kind.elem_type))) for name, kind in types.items()}
+    return shapes, maker.sizes
+
+
 class _Maker:
     def __init__(self, document: Document, seed: int, dims: Mapping[str, int]) -> None:
         self.document, self.graph, self.random = document, document.graph, np.random.default_rng(seed)
@@ -56,7 +64,7 @@ class _Maker:
         dtype = numpy_dtype(declared.elem_type)
         if dtype is None:
             raise InspectorError(f"The input {name!r} has no type, so it cannot be made up. Give the inputs.")
-        shape = self._shape(name, declared, dtype)
+        shape = self.shape(name, declared, dtype)
         size = TensorType(declared.elem_type, shape).size
         if isinstance(size, int) and size * max(dtype.itemsize, 4) > available_bytes() // 2:
             raise InspectorError(
@@ -85,7 +93,7 @@ class _Maker:
                 name = node.inputs[0]
         return tuple(self.graph.initializers[name].dims) if name in self.graph.initializers else ()
 
-    def _shape(self, name: str, declared: TensorType, dtype: np.dtype) -> tuple[int, ...]:
+    def shape(self, name: str, declared: TensorType, dtype: np.dtype) -> tuple[int, ...]:
         rank, demanded = self._demands(name)
         dims = (None,) * (rank or 1) if declared.shape is None else declared.shape
         shape = []

@@ -12,6 +12,7 @@ from inspector._graph.types import TensorType, shape_text
 from inspector._model.model import Model
 from inspector._runtime.execute import execute
 from inspector._runtime.inputs import prepare_inputs
+from inspector._runtime.made_up import usual_sizes
 from inspector._runtime.options import Runtime
 
 
@@ -44,8 +45,9 @@ def require_sized_inputs(model: Model) -> None:
         return
     name, shape = unbound[0], model._type(unbound[0]).shape
     named = shape is not None and None not in shape and input_symbols(model._document)
-    example = tuple(dim if isinstance(dim, int) else 1 for dim in shape or (1, 3, 224, 224))
-    option = f"dims={dict.fromkeys(named, 1)}" if named else f"shapes={{{name!r}: {example}}}"
+    shapes, sizes = usual_sizes(model._document)
+    dims = {symbol: sizes.get(symbol, 1) for symbol in named or ()}
+    option = f"dims={dims}" if dims else f"shapes={{{name!r}: {shapes[name]}}}"
     others = f", and so has {listing(unbound[1:], 4)}" if unbound[1:] else ""
     raise InspectorError(
         f"Input {name!r} has an unbound size, {shape_text(shape)}{others}. Memory depends on it: pass example "

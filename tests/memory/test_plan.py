@@ -126,6 +126,15 @@ def test_an_unbound_size_names_the_input_and_the_way_out():
     assert oi.plan_memory(chain("batch"), np.zeros((8, 100), np.float32)).arena_bytes == 24 * ROW
 
 
+@pytest.mark.parametrize(
+    ("axes", "advice"), [("n, 3, height, width", "'height': 224, 'width': 224"), ("?, 3, ?, ?", "1, 3, 224, 224")]
+)
+def test_the_suggested_sizes_are_ones_that_the_model_runs_at(axes, advice):
+    model = parse(f"g (float[{axes}] x) => (y) {{ y = Conv(x, w) }}", w=np.ones((4, 3, 7, 7), np.float32))
+    with pytest.raises(oi.InspectorError, match=advice):
+        oi.plan_memory(model)
+
+
 def test_sizes_that_depend_on_values_come_from_a_run_and_say_so():
     model = parse("g (float[100] x) => (int64[1, n] y) { y = NonZero(x) }")
     plan = oi.plan_memory(model, (np.arange(100) < 7).astype(np.float32))
