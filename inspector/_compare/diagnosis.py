@@ -5,22 +5,23 @@ from dataclasses import replace
 import numpy as np
 
 from inspector._compare import misuse
+from inspector._compare.branches import wrong_branch
 from inspector._compare.candidates.attributes import out_of_training
+from inspector._compare.conclusions import mended_by, narrowed_to, unexplained
 from inspector._compare.distance import nonfinite_counts, relative_error
 from inspector._compare.evidence import Evidence, Reports
 from inspector._compare.explanation import Explanation
-from inspector._compare.fitting import Substitution, fitted, substituted
+from inspector._compare.fitting import fitted, substituted
 from inspector._compare.frozen import frozen_at_export
 from inspector._compare.nonfinite import origin
 from inspector._compare.optimizer import optimizer_fault, provider_fault
 from inspector._compare.quantization import coarsest_quantizer, lossy_quantizers
 from inspector._compare.rounding import amplified_rounding, only_rounding
-from inspector._compare.suspects import MOVES, Suspect, find_suspects
+from inspector._compare.suspects import find_suspects
 from inspector._compare.tolerance import FLOAT32, FLOAT64, QUANTIZED, Tolerance
 from inspector._compare.trials import Lead, Trials
 from inspector._compare.widening import precision_fault
 from inspector._graph.errors import listing
-from inspector._graph.steps import Step
 
 
 def diagnose(evidence: Evidence, tolerance: Tolerance, reports: Reports) -> Explanation:
@@ -45,7 +46,7 @@ def diagnose(evidence: Evidence, tolerance: Tolerance, reports: Reports) -> Expl
         return found
     capture = evidence.capture
     suspects = find_suspects(evidence.pairing, [] if capture.failure else wrong, capture.failed)
-    if found := _wrong_branch(evidence, lenient, suspects):
+    if found := wrong_branch(evidence, lenient, suspects):
         return found
     expected = {name: evidence.expected.get(name) for name in wrong}
     found = _explained(Trials(evidence, lenient, expected, suspects), reports, tolerance)
@@ -53,33 +54,6 @@ def diagnose(evidence: Evidence, tolerance: Tolerance, reports: Reports) -> Expl
         found = replace(found, message=f"{failure.message}\n{found.message}")
     blamed = found.culprit is not None or found.cause == "unknown"
     return replace(found, suspects=(*found.suspects, *(s.node for s in suspects if blamed)))
-
-
-def _wrong_branch(evidence: Evidence, tolerance: Tolerance, suspects: list[Suspect]) -> Explanation | None:
-    """If the model matches with an If's other branch, the nodes of the one that it took are not to blame."""
-    model, capture = evidence.model, evidence.capture
-    first = {capture.origin(suspect.node) for suspect in suspects[:8]}
-    for node in model._document.graph.nodes:
-        inside = {inner.name for body in node.bodies.values() for graph in body.graphs() for inner in graph.nodes}
-        if node.op != "If" or first.isdisjoint({node.name, *inside}) or node.inputs[0] not in capture.values:
-            continue
-        then, otherwise = node.bodies["then_branch"], node.bodies["else_branch"]
-        flipped = replace(node, bodies={"then_branch": otherwise, "else_branch": then})
-        other = model._derive(model._document.substituted({node.name: [flipped]}))
-        if Evidence(other, evidence.setup, evidence.sample, evidence.twins, deep=False).passes(tolerance):
-            condition = node.inputs[0]
-            deciding = find_suspects(evidence.pairing, [condition], None)
-            trials = Trials(evidence, tolerance, {condition: ~capture.values[condition]}, deciding)
-            nodes = tuple(suspect.node for suspect in deciding)
-            # Half of all guesses would flip a condition, so only what the reference's own call suggests counts.
-            lead = trials.search()
-            found = _mended(trials, lead) if lead and lead.change.step else None
-            found = found or Explanation(
-                "unknown", "Its condition is wrong, for a reason not shown.", next(iter(nodes), None)
-            )
-            message = f"{node!r} takes the wrong branch: with the other one, the model matches.\n{found.message}"
-            return replace(found, message=message, suspects=nodes)
-    return None
 
 
 def _is_strict(evidence: Evidence, tolerance: Tolerance) -> bool:
@@ -125,15 +99,15 @@ def _explained(trials: Trials, reports: Reports, given: Tolerance) -> Explanatio
     if found := frozen_at_export(evidence, tolerance, nodes, lead or trials.partial):
         return found
     if lead:
-        return _mended(trials, lead)
+        return mended_by(trials, lead)
     if evidence.runs and (found := amplified_rounding(evidence, given, suspects, narrow)):
         return found
     if evidence.runs and (found := coarsest_quantizer(trials.pairing)):
         return found
     substitution = substituted(trials) if not trials.capture.failure else None
     if trials.partial and not (substitution and trials.partial.change.cause == "operator"):
-        return _mended(trials, trials.partial)
-    return _narrowed(trials, substitution) if substitution else _unexplained(trials)
+        return mended_by(trials, trials.partial)
+    return narrowed_to(trials, substitution) if substitution else unexplained(trials)
 
 
 def _in_training(trials: Trials) -> Explanation | None:
@@ -141,30 +115,12 @@ def _in_training(trials: Trials) -> Explanation | None:
     for suspect in trials.suspects:
         for change in filter(None, out_of_training(trials.pairing, suspect) if suspect.inputs_right else ()):
             if gain := trials.gain_of(change):
-                return _mended(trials, Lead(change, gain))
+                return mended_by(trials, Lead(change, gain))
             if suspect.tier < 2:
                 proof = "Its input has a twin in the reference, which is not in training mode, and its result has none."
                 message = f"{trials.capture.title(change.node)} {change.fault}\n{proof}"
                 return Explanation(change.cause, message, change.node, fix=change.edits)
     return None
-
-
-def _place(trials: Trials, step: Step | None) -> str:
-    """ "PyTorch's softmax in encoder.attention (model.py:41)" """
-    if step is None:
-        return ""
-    title = trials.evidence.reference.title
-    op = "write through a view" if step.op == "written" else step.op.strip("_")
-    return f"{title}'s {op}{f' in {step.module}' if step.module else ''}{f' ({step.source})' if step.source else ''}"
-
-
-def _mended(trials: Trials, lead: Lead) -> Explanation:
-    change, title = lead.change, trials.evidence.reference.title
-    origin = f" It stands for {_place(trials, change.step)}." if change.step else ""
-    message = (
-        f"{trials.capture.title(change.node)} {change.fault}{origin}\nTried with that change, {lead.gain} {title}."
-    )
-    return Explanation(change.cause, message, change.node, fix=change.edits, witness=lead.gain.twins)
 
 
 def _nonfinite(trials: Trials, output: str) -> Explanation:
@@ -189,7 +145,7 @@ def _nonfinite(trials: Trials, output: str) -> Explanation:
         born.cause == "masked_softmax" and lead.change.step is None and lead.change.cause != "attribute"
     ):
         return born
-    mended = _mended(trials, lead)
+    mended = mended_by(trials, lead)
     if shown or (born.cause == "masked_softmax" and lead.change.cause == "weights"):
         return replace(born, message=f"{born.message}\n{mended.message}", fix=mended.fix, witness=mended.witness)
     first = born.message.partition("\n")[0]
@@ -225,75 +181,3 @@ def _quantization(trials: Trials) -> Explanation | None:
     return Explanation(
         "quantization", f"{capture.title(loss.node)} {loss.text}\n{proof}", loss.node, witness=loss.restored
     )
-
-
-def _narrowed(trials: Trials, found: Substitution) -> Explanation:
-    """The node that took the reference's tensor is right, so the fault is on the way to that input."""
-    capture, pairing = trials.capture, trials.pairing
-    reader, place = capture.title(found.node), _place(trials, found.step)
-    proof = f"Given the result of {place} in place of {capture.tensor_origin(found.tensor)!r}, {found.gain}."
-    ranks = {suspect.node: rank for rank, suspect in enumerate(trials.suspects)}
-    way = (
-        []
-        if found.tensor in pairing.proven
-        else capture.cone(found.tensor, pairing.proven.__contains__, through_shape=False)
-    )
-    way = sorted((node for node in way if node in ranks), key=ranks.__getitem__)
-    maker, witness = capture.graph.producers.get(found.tensor), found.gain.twins
-    if found.permuted:
-        culprit = next((node for node in way if node.op in MOVES), maker if way and maker else found.node)
-        text = f"{capture.title(culprit)} has the right values in another order. {proof}"
-        return Explanation("layout", text, culprit, tuple(way), witness=witness)
-    if found.tensor in capture.fixed and found.step.varies:
-        text = f"{reader} reads a constant where the reference has a value that depends on the input. {proof}"
-        advice = (
-            "The export kept the value that it saw: avoid numpy, .data, .item() and torch.tensor(x) on the way there."
-        )
-        return Explanation("traced_constant", f"{text}\n{advice}", found.node, witness=witness)
-    if maker and maker.op == "DequantizeLinear" and found.tensor in capture.fixed:
-        text = f"{capture.title(maker)} gives weights far from the reference's. Check its scale and zero point. {proof}"
-        return Explanation("quantization", text, maker, witness=witness)
-    if not way or pairing.confirmed(found.tensor):
-        text = f"{reader} is right in itself, but a step is missing before it. {proof}"
-        advice = "Exporters can lose a write in place: compute the new tensor with torch.where, cat or masked_fill."
-        cause = "weights" if capture.is_stored(found.tensor) else "operator"
-        text = f"{reader} has another constant than the reference. {proof}" if cause == "weights" else text
-        text += f"\n{advice}" if found.step.op == "written" else ""
-        return Explanation(cause, text, found.node, tuple(filter(None, [maker])), witness=witness)
-    weighted = any(capture.is_stored(name) and (capture.size(name) or 0) > 8 for node in way for name in node.inputs)
-    cause = "unknown" if weighted else "operator"  # the operators may be right, and their weights wrong
-    if len(way) == 1:
-        text = f"{capture.title(way[0])} computes something else than {place}. {proof}"
-        return Explanation(cause, text, way[0], witness=witness)
-    names = listing(dict.fromkeys(map(capture.origin, way)), 6)
-    text = f"The fault is among {names}, which together compute something else than {place}. {proof}"
-    return Explanation(
-        cause, f"{text}\nWhich of them is wrong could not be shown.", way[0], tuple(way), witness=witness
-    )
-
-
-def _unexplained(trials: Trials) -> Explanation:
-    evidence, capture = trials.evidence, trials.capture
-    tried = f"None of {trials.count:,} changes that were tried makes it match"
-    tried += ", and the search was cut short." if trials.cut_short else "."
-    if not evidence.run.steps and len(trials.suspects) > 1 and not capture.failed:
-        advice = "Compare with a module, a model or a recording, which also give the values inside."
-        return Explanation("unknown", f"Outputs alone do not show which node is wrong. {tried} {advice}")
-    first: Suspect | None = next(iter(trials.suspects), None)
-    if capture.failed and (first is None or first.tier > 0):
-        return Explanation("unknown", f"What ran before it shows no fault. {tried}", capture.failed)
-    if first is None:
-        return Explanation("unknown", "No node could be singled out.")
-    title = capture.title(first.node)
-    if evidence.precision is QUANTIZED:
-        text = f"The error grows from layer to layer, and is first beyond 8-bit noise at {title}."
-        return Explanation("unknown", f"{text} {tried} Try per-channel scales, or quantise fewer layers.")
-    step = first.counterpart or next((s for s in first.nearby if s.size == capture.size(first.node.outputs[0])), None)
-    theirs = evidence.run.value(first.counterpart) if first.counterpart else None
-    witness = {} if theirs is None else {first.node.outputs[0]: theirs}
-    if first.counterpart:
-        text = f"{title} gets the same inputs as {_place(trials, step)}, and gives another result."
-        return Explanation("unknown", f"{text} {tried}", first.node, witness=witness)
-    near = f" The nearest is {_place(trials, step)}." if step else ""
-    text = f"{title} is the first node whose result has no twin in the reference.{near}"
-    return Explanation("unknown", f"{text} {tried} The fault may be in a node just after it.", first.node)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator
 from functools import lru_cache
+from typing import TypeGuard
 
 import numpy as np
 
@@ -13,7 +14,7 @@ _CHUNK = 1 << 16  # small enough to stay in the processor's cache
 _MASKED = -9e3  # attention masks use -1e4, -1e9, the lowest float or -inf, all to the same effect
 
 
-def is_numeric(value: object) -> bool:
+def is_numeric(value: object) -> TypeGuard[np.ndarray]:
     return isinstance(value, np.ndarray) and value.dtype.kind in "biufV"  # V: bfloat16, float8 and int4
 
 

@@ -45,7 +45,7 @@ def _numbers(trials: Trials, node: Node) -> Iterator[tuple[float, Callable[[floa
 
 def _targets(trials: Trials, suspect: Suspect) -> list[tuple[str, np.ndarray]]:
     """Tensors after the suspect, each with the sample that it should probably have: the most alike first."""
-    capture, run, scored = trials.capture, trials.evidence.run, []
+    capture, run, scored = trials.capture, trials.evidence.run, list[tuple[float, int, str, np.ndarray]]()
     steps = {trials.pairing.twins.print_of(step): step for step in suspect.nearby[:16] if step.varies}.values()
     blind = not run.steps
     for node in trials.window((suspect.node,), *((10**9, 10**9) if blind else (1, 12))):

@@ -1,7 +1,7 @@
 """Sizes and branches that were frozen at export: the model is right on other inputs, and wrong on these."""
 
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from itertools import chain
 
 import numpy as np
@@ -80,13 +80,13 @@ def frozen_at_export(
     where = f" ({step.source})" if step and step.source else ""
     if "the input" in (right_on or "") or "values" in (moves or ""):
         advice = (
-            f"A tensor became a Python value at {listing(evidence.run.escapes, 3)}, and the export kept the result that it "
-            "saw. Use torch.where or torch.cond in place of `if`, and avoid .item(), int() and float() on tensors."
+            f"A tensor became a Python value at {listing(evidence.run.escapes, 3)}, and the export kept what it saw. "
+            "Use torch.where or torch.cond in place of `if`, and avoid .item(), int() and float() on tensors."
         )
     else:
         advice = (
-            f"The export kept a size that it saw{where}. Compute it from tensor.shape, with no int(), float(), len(), `if` "
-            "or Python loop on it, or export with dynamo=True and dynamic_shapes."
+            f"The export kept a size that it saw{where}. Compute it from tensor.shape, with no int(), float(), "
+            "len(), `if` or Python loop on it, or export with dynamo=True and dynamic_shapes."
         )
     cause = "fixed_shape" if capture.failure else "traced_constant"
     message = "\n".join(filter(None, [f"{first} {proof}".strip(), advice]))
@@ -146,7 +146,7 @@ def _numbers(run: Run, step: Step) -> list[float]:
 def _where_it_matches(
     evidence: Evidence, tolerance: Tolerance, axes: Axes, suspects: Sequence[Node], lead: Lead | None, same_steps: bool
 ) -> str | None:
-    """Look for inputs like those of the export. An ordinary fault can hide too, so some need PyTorch to go another way."""
+    """Look for inputs like the export's. An ordinary fault can hide too, so on some PyTorch must go another way."""
     feeds, deadline = evidence.sample.feeds, time.monotonic() + _MOST_SECONDS
     program = [step.op for step in evidence.run.steps]
     probes = [(text, changed, False) for text, changed in _other_values(evidence)]
@@ -168,7 +168,7 @@ def _other_values(evidence: Evidence) -> Iterator[tuple[str, dict[str, np.ndarra
         return
     feeds = evidence.sample.feeds
     floats = {name: value for name, value in feeds.items() if isinstance(value, np.ndarray) and value.dtype.kind == "f"}
-    ways = {
+    ways: dict[str, Callable[[np.ndarray], np.ndarray]] = {
         "negated": np.negative,
         "made positive": np.abs,
         "times 0.01": lambda x: x / 100,
@@ -187,7 +187,7 @@ def _likely_sizes(evidence: Evidence, axes: Axes, suspects: Sequence[Node], lead
     """The export's sizes are mostly still there, in the suspects' constants."""
     capture, sizes = evidence.capture, sizes_of(axes, evidence.sample.feeds)
     hints: list[float] = []
-    for node in [*filter(None, [lead and lead.change.node, capture.failed]), *suspects[:12]]:
+    for node in [*filter(None, [lead.change.node if lead else None, capture.failed]), *suspects[:12]]:
         for name in filter(None, node.inputs):
             value = capture.fixed_value(name) if (capture.size(name) or 0) <= 8 else None
             numbers = [] if value is None or value.dtype.kind not in "iuf" else value.reshape(-1).tolist()
@@ -195,7 +195,7 @@ def _likely_sizes(evidence: Evidence, axes: Axes, suspects: Sequence[Node], lead
             hints += capture.shape(name) or () if name in capture.fixed or node is capture.failed else ()
     whole = [round(hint) for hint in hints if abs(hint - round(hint)) < 1e-3 and hint >= 1]
     spatial = [symbol for symbol, ((_, axis), *_) in axes.items() if axis > 0]
-    groups = [group for group in ([spatial] if len(spatial) > 1 else []) + [[symbol] for symbol in axes]]
+    groups = ([spatial] if len(spatial) > 1 else []) + [[symbol] for symbol in axes]
     options = [dict.fromkeys(group, size) for group in groups for size in list(dict.fromkeys(whole))[:5]]
     options[5:5] = [{symbol: sizes[symbol] // 2 for symbol in spatial}] * bool(spatial)
     for way in (lambda n: 1, lambda n: n // 2, lambda n: 2 * n, lambda n: n - 1, lambda n: n + 1):

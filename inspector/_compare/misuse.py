@@ -62,7 +62,7 @@ def output_layout(evidence: Evidence, tolerance: Tolerance, wrong: list[str]) ->
         ours, theirs = actual[name], evidence.expected.get(name)
         if theirs is None or ours.size != theirs.size:
             return None
-        forms = [
+        forms: list[tuple[str, Edit | None, np.ndarray]] = [
             (f"transposed by {list(o)}", Edit("append", ("Transpose", name), {"perm": o}), ours.transpose(o))
             for o in _orders(ours, theirs.shape)
         ]
@@ -70,9 +70,7 @@ def output_layout(evidence: Evidence, tolerance: Tolerance, wrong: list[str]) ->
         found = next((f for f in forms if not judge(name, f[2], theirs, tolerance, evidence.precision).failed), None)
         if found is None:
             return None
-        texts.append(
-            f"The output {name!r} {shape_text(ours.shape)} has the right values in another layout: {found[0]}, it matches."
-        )
+        texts.append(f"The output {name!r} has the right values in another layout: {found[0]}, it matches.")
         edits.append(found[1])
     return Explanation("layout", "\n".join(texts), fix=tuple(filter(None, edits)))
 
@@ -101,7 +99,7 @@ def input_layout(evidence: Evidence, tolerance: Tolerance) -> Explanation | None
             if _passes_on(evidence, tolerance, {name: np.ascontiguousarray(value.transpose(order))}):
                 return Explanation(
                     "layout",
-                    f"The model takes the input {name!r} with its axes in another order than {evidence.reference.title}: "
+                    f"The model takes the input {name!r} in another layout than {evidence.reference.title}: "
                     f"transposed by {list(order)}, it matches.\nFeed it x.permute{order}, or export without that step.",
                 )
     return None
@@ -110,8 +108,8 @@ def input_layout(evidence: Evidence, tolerance: Tolerance) -> Explanation | None
 def refused_input(evidence: Evidence) -> Explanation:
     refused, feeds = evidence.sample.refused, evidence.sample.feeds
     message = f"The model refuses inputs that {evidence.reference.title} takes. {refused}"
-    name = refused.input if refused else None
-    declared = evidence.model._type(name or "").shape
+    name = (refused.input if refused else None) or ""
+    declared = evidence.model._type(name).shape
     if name not in feeds or declared is None or len(declared) != feeds[name].ndim:
         return Explanation("unknown", message)
     axes = [axis for axis, (a, b) in enumerate(zip(declared, feeds[name].shape)) if isinstance(a, int) and a != b]
@@ -150,7 +148,7 @@ def _doubtful_inputs(evidence: Evidence) -> list[str]:
     theirs: list[frozenset[str]] = []
     for step in evidence.run.steps:
         theirs.append(frozenset([step.name] if step.op == "input" else ()).union(*(theirs[i] for i in step.reads)))
-    ours, right = {name: frozenset([name]) for name in names}, set()
+    ours, right = {name: frozenset([name]) for name in names}, set[str]()
     for node in evidence.capture.graph.ordered:
         sources = frozenset[str]().union(*(ours.get(name, ()) for name in node.reads if node.op != "Shape"))
         for name in node.outputs:

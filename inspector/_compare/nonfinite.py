@@ -167,7 +167,7 @@ def _from_finite(capture: Capture, node: Node, name: str) -> Explanation | None:
 
 def _masked_rows(capture: Capture, node: Node) -> str | None:
     """A row of only -inf has no maximum to subtract, so the whole row becomes NaN."""
-    scores = capture.value(node.inputs[0]) if node.inputs else None
+    scores = capture.value(node.inputs[0])
     if node.op in ("Softmax", "LogSoftmax"):
         old = (capture.opset("") or 13) < 13  # there, a row is all from the axis on
         axis = node.attributes.get("axis", 1 if old else -1) % scores.ndim
@@ -203,7 +203,8 @@ def _mask_story(pairing: Pairing, scores: str) -> tuple[str, tuple[Node, ...]]:
             theirs = pairing.twins.run.value(pairing.twins.run.steps[ref.index])
             if theirs is not None and theirs.size == values.size:
                 where = f" ({step.source})" if step.source else ""
-                story += f"\nPyTorch's first mask of this size is True in {int(theirs.sum()):,} of {theirs.size:,} places{where}."
+                count = f"{int(theirs.sum()):,} of {theirs.size:,}"
+                story += f"\nPyTorch's first mask of this size is True in {count} places{where}."
                 break
     return f"{story}\nLook for a slice assignment that was lost in the export.", (masking, *reversed(makers[-4:]))
 

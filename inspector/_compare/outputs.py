@@ -42,7 +42,7 @@ def as_array(value: Any) -> np.ndarray:
     if isinstance(value, list):
         items = [as_array(item) for item in value]
         alike = len({item.shape for item in items}) == 1
-        return np.stack(items) if alike else np.concatenate([item.reshape(-1) for item in items] or [[]])
+        return np.stack(items) if alike else np.concatenate([item.reshape(-1) for item in items] or [np.empty(0)])
     return np.asarray(list(value.values()) if isinstance(value, dict) else () if value is None else value)
 
 

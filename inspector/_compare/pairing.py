@@ -44,7 +44,21 @@ class Pairing:
             if position % 64 == 0:
                 report("Pairing tensors", position, len(nodes))
             pairing.add([node], capture.values, recheck=True)
+        pairing._doubt_duplicates()
         return pairing
+
+    def _doubt_duplicates(self) -> None:
+        """Where more nodes compute a tensor than in the reference, one may be a Cos that should be a Sin."""
+        twins, makers = self.twins, dict[Print, list[str]]()
+        for name in self.proven:
+            if (pair := self.pairs[name]) and name in self.capture.graph.producers:
+                makers.setdefault(twins.print_of(pair.step), []).append(name)
+        for key, names in makers.items():
+            if len(names) > 1 and (pair := self.pairs[names[0]]):
+                steps = twins.alike(pair.step)
+                computed = [s for s in steps if all(twins.print_of(twins.run.steps[i]) != key for i in s.reads)]
+                for name in names if len(names) > len(computed) else ():
+                    del self.proven[name]
 
     def branch(self) -> "Pairing":
         """For a trial. It starts from what is known here, and its `proven` holds only what the trial adds."""

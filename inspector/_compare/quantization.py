@@ -78,8 +78,9 @@ def coarsest_quantizer(pairing: Pairing) -> Explanation | None:
         return None
     error, node, largest, scale = lossy[0]
     message = (
-        f"{capture.title(node)} flattens its input: values up to {largest:.3g} force steps of {scale:.3g}, and dequantised "
-        f"again the tensor is off by {error:.2g} of its size. {len(lossy)} of {len(losses)} such nodes lose {_LOSSY} or "
-        "more, and no other fault was found.\nLeave the layers after them in floating point (nodes_to_exclude)."
+        f"{capture.title(node)} flattens its input: values up to {largest:.3g} force steps of {scale:.3g}, and "
+        f"dequantised again the tensor is off by {error:.2g} of its size. {len(lossy)} of {len(losses)} such nodes "
+        f"lose {_LOSSY} or more, and no other fault was found.\n"
+        "Leave the layers after them in floating point (nodes_to_exclude)."
     )
     return Explanation("quantization", message, node, tuple(loss[1] for loss in lossy))

@@ -173,7 +173,8 @@ def _decoded(index: int, stored: dict[str, Any], buffers: _Entries) -> Step:
 
     arguments = {name: argument(value) for name, value in stored["arguments"].items()}
     layout = {key: tuple(map(int, stored[key])) for key in ("shape", "strides")}
-    step = Step(index, **(stored | layout | {"arguments": arguments}))
+    parts: dict[str, Any] = {**stored, **layout, "arguments": arguments}
+    step = Step(index, **parts)
     if not all(0 <= read < index for read in step.reads) or min((*step.shape, *step.strides, step.offset or 0)) < 0:
         raise ValueError(f"step {index} is not valid")
     if step.buffer is not None and step.size:

@@ -64,7 +64,8 @@ def repair(result: Comparison) -> Repair:
         other = Comparison(second, result._tolerance)
         if other.verdict != "match" and other.with_tolerance().verdict != "match":  # it may round a little worse
             # The first inputs may have left two values of an attribute alike, or not have reached a fault.
-            other, left = _mending(Comparison(second.deepened(), result._tolerance), more := [])
+            more: list[Finding] = []
+            other, left = _mending(Comparison(second.deepened(), result._tolerance), more)
             again = current._after(other.model)
             if left is None and again.verdict == "match":
                 current, mended = again, mended + more
@@ -91,13 +92,14 @@ def _mending(current: Comparison, mended: list[Finding]) -> tuple[Comparison, Fi
         if not finding.fix or len(repeats) >= _MOST_PER_NODE or any(finding.fix == earlier.fix for earlier in repeats):
             return current, replace(finding, fix=())
         try:
-            model = apply_edits(current.model, finding.fix)
+            model: Model | None = apply_edits(current.model, finding.fix)
         except Cancelled:
             raise
         except InspectorError as error:
             model = _with_later_faults_kept(current.model, finding.fix)
-            if model is None:
-                return current, replace(finding, message=f"{finding.message}\nThe edit was refused: {error}", fix=())
+            refusal = f"{finding.message}\nThe edit was refused: {error}"
+        if model is None:
+            return current, replace(finding, message=refusal, fix=())
         mended.append(finding)
         current = current._after(model)
     return current, None

@@ -13,7 +13,7 @@ import numpy as np
 from inspector._compare.diagnosis import diagnose
 from inspector._compare.evidence import Evidence, Reports
 from inspector._compare.explanation import Explanation
-from inspector._compare.layers import COLUMNS, layer_rows, twin_of
+from inspector._compare.layers import COLUMNS, Layers
 from inspector._compare.nonfinite import hidden_nans, hidden_overflows
 from inspector._compare.outputs import OutputReport, as_array
 from inspector._compare.reproducer import save_reproducer
@@ -152,12 +152,12 @@ class Comparison:
         return self.outputs()
 
     @cached_property
-    def _layer_rows(self) -> list[tuple[Any, ...]]:
-        return list(layer_rows(self._evidence, self._explanation, self._written))
+    def _layers(self) -> Layers:
+        return Layers(self._evidence, self._explanation, self._written)
 
     def layers(self) -> pd.DataFrame:
         """One row per tensor, in run order, beside its twin in the reference. One with no twin is "unpaired"."""
-        return frame(self._layer_rows, COLUMNS)
+        return frame(self._layers.rows, COLUMNS)
 
     def values(self, tensor: str) -> tuple[np.ndarray, np.ndarray | None]:
         """The model's values of this tensor, and its twin's if it has one."""
@@ -169,7 +169,7 @@ class Comparison:
             raise unknown(
                 "value of", tensor, () if evidence.sample.refused else evidence.capture.values, where="in this run"
             )
-        pair, ours = twin_of(evidence, self._explanation, tensor), as_array(ours)
+        pair, ours = self._layers.twin_of(tensor), as_array(ours)
         theirs = evidence.run.value(pair.step) if pair else None
         return ours, None if theirs is None else np.array(theirs).reshape(
             ours.shape if theirs.size == ours.size else theirs.shape

@@ -65,8 +65,9 @@ def amplified_rounding(
                     if not pairing.confirmed(name) and pairing.is_locally_right(name, Pair(step, 0, False)):
                         return Explanation(
                             "rounding",
-                            f"{capture.title(suspect.node)} decides between values that are equal but for rounding: on the "
-                            "reference's own inputs it gives the reference's result.\nCompare the scores before it instead.",
+                            f"{capture.title(suspect.node)} decides between values that are equal but for rounding: "
+                            "on the reference's own inputs it gives the reference's result.\n"
+                            "Compare the scores before it instead.",
                         )
     failed = [report for report in evidence.judged(evidence.written, tolerance).values() if report.failed]
     if tolerance.given and evidence.passes(Tolerance()) and not any(s.tier == 0 for s in suspects):

@@ -103,7 +103,8 @@ def sweep(
             "samples must be an iterable of inputs, such as a list or a DataLoader. For one, use oi.compare."
         )
     cases = _made_up(model, seeds, dims or {}) if samples is None else ((None, _unlabelled(model, s)) for s in samples)
-    rows, worst, refusal = [], None, None
+    rows: list[tuple[Any, ...]] = []
+    worst, refusal = None, None
     for number, (seed, inputs) in enumerate(cases):
         report("Comparing samples", number)
         sample = setup.reference.sample(model, inputs)

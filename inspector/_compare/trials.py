@@ -3,13 +3,14 @@
 import time
 from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from inspector._compare.candidates import attributes, constants, operators, weights  # noqa: F401  (they register)
-from inspector._compare.candidates.registry import COPIED, PROPOSERS
+from inspector._compare.candidates.registry import COPIED, PROPOSERS, Proposer
 from inspector._compare.changes import Change
 from inspector._compare.distance import sample
 from inspector._compare.evidence import Evidence
@@ -104,10 +105,15 @@ class Trials:
         for _, cost, rank, number in sorted(order):
             suspect = suspects[rank]
             if suspect.node.outputs and not suspect.node.bodies:
-                for change in PROPOSERS[number][1](self.pairing, suspect):
-                    if change and (key := _key(change)) not in self._tried:
+                for change in self._proposed(PROPOSERS[number][1], suspect):
+                    if (key := _key(change)) not in self._tried:
                         self._tried.add(key)
                         yield cost, suspect, change
+
+    def _proposed(self, proposer: Proposer, suspect: Suspect) -> Iterator[Change]:
+        # A guess need not fit: the node may be invalid, or the reference's argument of a kind that ONNX cannot hold.
+        with suppress(ArithmeticError, IndexError, TypeError, ValueError):
+            yield from filter(None, proposer(self.pairing, suspect))
 
     def _simplest(self, lead: Lead) -> Lead:
         """Leave out each part of the change that is not needed."""

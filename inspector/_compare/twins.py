@@ -103,7 +103,7 @@ class Twins:
     def following(self, starts: Iterable[Step], claimed: set[Print], reach: int) -> list[Step]:
         """What the reference computes next from these steps and the model has no twin of, nearest first."""
         pending = deque((twin, 0) for step in starts for twin in self.alike(step))
-        seen, found = {step.index for step, _ in pending}, []
+        seen, found = {step.index for step, _ in pending}, list[Step]()
         while pending and len(found) < _MOST_NEARBY:
             step, distance = pending.popleft()
             for reader in self.readers.get(step.index, ()):

@@ -130,8 +130,8 @@ def test_cancellation_in_float32():
 
 
 def test_underflow_in_float16():
-    body = """h = Cast<to=10>(x) [square] s = Mul(h, h) u = Transpose(s) v = Reshape(u, full) t = Reshape(v, flat) r = Sqrt(t) w = Reshape(r, turned) back = Transpose(w)
-        d = Div(h, back) y = Cast<to=1>(d)"""
+    body = """h = Cast<to=10>(x) [square] s = Mul(h, h) u = Transpose(s) v = Reshape(u, full) t = Reshape(v, flat)
+        r = Sqrt(t) w = Reshape(r, turned) back = Transpose(w) d = Div(h, back) y = Cast<to=1>(d)"""
     result = oi.compare(
         graph(body, flat=[48], full=[6, 8], turned=[8, 6]),
         lambda x: x / (x * x).sqrt(),

@@ -51,8 +51,10 @@ def the_references_arguments(pairing: Pairing, suspect: Suspect) -> Iterator[Cha
                 continue
             unset = dict.fromkeys(node.attributes) if step.op == node.op else {}  # an ONNX node lists all it has
             old = {name: current_value(capture, node, name) for name in (*unset, *call.values)}
-            values = {k: v for k, v in (unset | dict(call.values)).items() if not _same(k, old[k], v, rank)}
-            if node.op == "Reshape" and isinstance(old.get("shape"), tuple) and "shape" in values:
+            values: dict[str, Any] = {
+                k: v for k, v in (unset | dict(call.values)).items() if not _same(k, old[k], v, rank)
+            }
+            if node.op == "Reshape" and isinstance(old.get("shape"), tuple) and values.get("shape") is not None:
                 values = _keeping_free_sizes(old["shape"], values["shape"])
             if change := with_values(capture, node, values):
                 yield change.but(step=step, numbers=_new_numbers(old, values))

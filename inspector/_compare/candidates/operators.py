@@ -81,14 +81,27 @@ def _calls(pairing: Pairing, suspect: Suspect, among: tuple[str, ...]) -> Iterat
 
 @proposes(COPIED)
 def the_references_operator(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
+    return _replacements(pairing, suspect, like_for_like=True)
+
+
+@proposes(GUESSED)
+def the_references_operator_in_another_form(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
+    """A healthy Reshape, or an Add of zeros, can be turned into the step that is missing beside it. So these wait."""
+    return _replacements(pairing, suspect, like_for_like=False)
+
+
+def _replacements(pairing: Pairing, suspect: Suspect, *, like_for_like: bool) -> Iterator[Change | None]:
     node, capture = suspect.node, pairing.capture
     if not suspect.inputs_right or suspect.counterpart or node.op in HEAVY:
         return
     own = {name for name in node.inputs if name and name not in capture.fixed}
+    idle = pairing.confirmed(node.outputs[0]) is not None and node.op != "Identity"
     for step, call, operands in _calls(pairing, suspect, tuple(own)):
         names = {operand for operand in operands if isinstance(operand, str) and operand}
-        fits = capture.shape(node.outputs[0]) in (step.shape, None) or call.op in MOVES or "Pool" in call.op
-        if call.op != node.op and names == own and fits:
+        same_shape = capture.shape(node.outputs[0]) in (step.shape, None)
+        same_kind = call.op in MOVES if node.op in MOVES else len(operands) >= len(node.inputs)
+        alike = same_shape and (same_kind or not idle)
+        if call.op != node.op and names == own and alike == like_for_like:
             if len(operands) == len(node.inputs) and node.op not in MOVES and not call.values:
                 yield _labelled(with_operator(capture, node, call.op, node.inputs, {}), call.op, step)
             yield _labelled(with_operator(capture, node, call.op, operands, call.values), call.op, step)

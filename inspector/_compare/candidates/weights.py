@@ -80,14 +80,14 @@ def any_nearby_constant(pairing: Pairing, suspect: Suspect) -> Iterator[Change |
             parts, rest = divmod(step.size, slot[2].size)
             if not rest and 1 <= parts <= 4 and (value := twins.run.value(step)) is not None:
                 for axis in {0, value.ndim - 1}:
-                    for part in np.split(value, parts, axis) if value.shape[axis] % parts == 0 else ():
+                    for part in np.split(value, parts, axis) if value.shape[axis] % parts == 0 else []:
                         yield from _restoring(pairing, suspect.node, [slot], [(part, _name(twins.run, step))], step)
 
 
 def _slots(capture: Capture, node: Node) -> list[Slot]:
     """The node's weights, and the bias or gain that a following Add or Mul holds for it."""
     nodes = [node]
-    while len(nodes) < 3 and len(readers := capture.graph.consumers.get(nodes[-1].outputs[0], ())) == 1:
+    while len(nodes) < 3 and len(readers := capture.graph.consumers.get(nodes[-1].outputs[0], [])) == 1:
         if readers[0].op not in ("Add", "Mul", "Reshape"):
             break
         nodes.append(readers[0])
