@@ -35,7 +35,7 @@ def swelling_constants(subject: Subject) -> Iterator[Finding]:
     if not large and total >= _SWOLLEN_TOGETHER:
         large = [max(swelling, key=lambda pair: pair[0])]
     for size, node in large:
-        others = f", and {bytes_text(total)} with {len(swelling) - 1:,} others" if len(swelling) > 1 else ""
+        others = f", and {bytes_text(total)} for all {len(swelling):,} such nodes" if len(swelling) > 1 else ""
         message = (
             f"{node} makes {subject.model._type(node.outputs[0])} from constants. Folding would store it in the file: "
             f"{bytes_text(size)} ({size:,} bytes){others}, where one file holds at most 2 GiB. "
