@@ -65,17 +65,17 @@ class AttributesPanel(Panel):
         self._refused: dict[Field, Any] = {}
         self._shown_for: str | None = None
         self._heading, self._facts, self._form = Text(), Text(), styled(column(), "oi-form")
-        self._undo = button("Undo", self.guarded(lambda: session.editor.undo()))
-        self.set_body(self._heading, self._form, styled(row(self._undo), "oi-alone-only"), self._facts)
-        self.follow(self._redraw, "model", "selected")
+        self._undo = button("Undo", self._guarded(lambda: session.editor.undo()))
+        self._set_body(self._heading, self._form, styled(row(self._undo), "oi-alone-only"), self._facts)
+        self._follow(self._redraw, "model", "selected")
 
     def _siblings(self, node: Node) -> list[Node]:
-        return [n for n in self.session.model._document.nodes.values() if (n.op, n.domain) == (node.op, node.domain)]
+        return [n for n in self._session.model._document.nodes.values() if (n.op, n.domain) == (node.op, node.domain)]
 
     def _redraw(self) -> None:
-        model, name = self.session.model, self.session.selected
+        model, name = self._session.model, self._session.selected
         self._refused.clear()
-        self._undo.disabled = not self.session.editor.edits
+        self._undo.disabled = not self._session.editor.edits
         if name != self._shown_for:
             self._shown_for, self._status.message = name, {}
         if name is None:
@@ -109,7 +109,7 @@ class AttributesPanel(Panel):
         for field in node_fields(model, node):
             key = (field.name, field.is_enumeration, field.position is None)
             if key not in self._views:
-                self._views[key] = _FieldView(field, self.guarded(self._change), self.guarded(self._spread))
+                self._views[key] = _FieldView(field, self._guarded(self._change), self._guarded(self._spread))
             self._views[key].fill(field, node.op, siblings)
             views.append(self._views[key])
         self._form.children = views
@@ -129,7 +129,7 @@ class AttributesPanel(Panel):
             tag(
                 "div",
                 tag("b", f"{label} ") if label else "",
-                str(self.session.model._type(tensor)),
+                str(self._session.model._type(tensor)),
                 tag("div", _breakable(tensor), class_="oi-muted"),
                 class_="oi-port",
             )
@@ -140,7 +140,7 @@ class AttributesPanel(Panel):
 
     def _change(self, field: Field, text: str) -> None:
         """Some values are only valid together, so one that was refused is tried again with the next."""
-        node = self.session.model._document.node(self.session.selected)
+        node = self._session.model._document.node(self._session.selected)
         view = next(view for view in self._form.children if view.field is field)
         self._refused.pop(field, None)
         view.add_class("oi-refused")
@@ -159,16 +159,16 @@ class AttributesPanel(Panel):
 
     def _apply(self, edits: list[Edit]) -> None:
         if len(edits) == 1:  # as its own call, so that a refusal does not speak of steps
-            getattr(self.session.editor, edits[0].method)(*edits[0].args, **edits[0].options)
+            getattr(self._session.editor, edits[0].method)(*edits[0].args, **edits[0].options)
         else:
-            self.session.editor.apply(edits)
+            self._session.editor.apply(edits)
 
     def _spread(self, field: Field) -> None:
-        node = self.session.model._document.node(self.session.selected)
+        node = self._session.model._document.node(self._session.selected)
         siblings = self._siblings(node)
         self._apply(_edits(siblings, {field: field.value}))
         change = f"{field.name} cleared" if field.value is None else f"{field.name} = {value_text(field.value)}"
-        self.say(f"All {len(siblings):,} {node.op} nodes now have {change}.")
+        self._say(f"All {len(siblings):,} {node.op} nodes now have {change}.")
 
 
 def _breakable(name: str) -> Html:

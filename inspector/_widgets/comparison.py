@@ -42,7 +42,7 @@ class ComparisonPanel(Panel):
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        act = self.guarded
+        act = self._guarded
         self._repaired: Model | None = None
         self._repair = button("Repair", act(self._start_repair), tooltip="Look for edits that make the model match")
         self._undo = button("Undo repair", act(self._undo_repair))
@@ -56,17 +56,17 @@ class ComparisonPanel(Panel):
         start = styled(button("Compare", act(self._start), primary=True), "oi-alone-only")
         controls = row(start, self._repair, self._undo, styled(row(self._rtol, self._atol), "oi-push"))
         self._details: ComparisonDetails | None = None
-        self.set_body(controls, self._question, self._stale, styled(self._words, "oi-result"))
+        self._set_body(controls, self._question, self._stale, styled(self._words, "oi-result"))
         session.observe(lambda _: self._attempt(self._offer_overlays), list(VERDICT_TRAITS))
-        self.follow(self._show_state, *VERDICT_TRAITS)
-        self.follow(self._show_details, "selected_tensor", "verdict")
+        self._follow(self._show_state, *VERDICT_TRAITS)
+        self._follow(self._show_details, "selected_tensor", "verdict")
 
     def _tolerances(self) -> dict[str, Any]:
         return {"rtol": _tolerance(self._rtol), "atol": _tolerance(self._atol)}
 
     def _plan(self, *, reuse: bool) -> Callable[[], Verdict]:
         """The work of comparing the model as it is now."""
-        session, tolerances = self.session, self._tolerances()
+        session, tolerances = self._session, self._tolerances()
         model, conditions, last = session.model, session.conditions, session.verdict
         if model is None:
             raise InspectorError("There is no model to compare. Open one first.")
@@ -102,7 +102,7 @@ class ComparisonPanel(Panel):
 
     def _start(self) -> None:
         self._question.dismiss()
-        self.run_task("Comparing", self._plan(reuse=True), self._diagnose)
+        self._run_task("Comparing", self._plan(reuse=True), self._diagnose)
 
     def _compare_now(self) -> Comparison:
         """For a cell: in its own thread, so that errors and interrupts reach it."""
@@ -110,7 +110,7 @@ class ComparisonPanel(Panel):
         self._wait()
         verdict = self._plan(reuse=False)()
         diagnosis = _diagnosis(verdict)
-        with self.session.lock:
+        with self._session.lock:
             self._status.message = {}
             self._show_verdict(verdict)
             self._show_diagnosis(diagnosis)
@@ -118,9 +118,9 @@ class ComparisonPanel(Panel):
         return verdict.comparison
 
     def _judge_again(self) -> None:
-        tolerances, last = self._tolerances(), self.session.verdict
-        if last is not None and not last.outdated_by(self.session):
-            self.run_task(
+        tolerances, last = self._tolerances(), self._session.verdict
+        if last is not None and not last.outdated_by(self._session):
+            self._run_task(
                 "Judging",
                 lambda: replace(last.of(last.comparison.with_tolerance(**tolerances)), tolerances=tolerances),
                 self._diagnose,
@@ -128,16 +128,16 @@ class ComparisonPanel(Panel):
 
     def _diagnose(self, verdict: Verdict) -> None:
         self._show_verdict(verdict)
-        self.run_task("Looking for the cause", lambda: _diagnosis(verdict), self._show_diagnosis)
+        self._run_task("Looking for the cause", lambda: _diagnosis(verdict), self._show_diagnosis)
         if verdict.tolerances != self._tolerances():  # typed while the model ran
             self._judge_again()
 
     def _show_verdict(self, verdict: Verdict) -> None:
-        with self.session.hold_trait_notifications():
-            self.session.verdict, self.session.comparison = verdict, None
+        with self._session.hold_trait_notifications():
+            self._session.verdict, self._session.comparison = verdict, None
 
     def _show_diagnosis(self, verdict: Verdict) -> None:
-        session, result = self.session, verdict.comparison
+        session, result = self._session, verdict.comparison
         with session.hold_trait_notifications():
             session.verdict, session.comparison = verdict, result
             if not verdict.outdated_by(session):
@@ -147,26 +147,26 @@ class ComparisonPanel(Panel):
 
     def _offer_overlays(self) -> None:
         """They last as long as the verdict holds, and come back with it after an undo."""
-        verdict = self.session.verdict
-        if verdict is None or verdict.layers is None or verdict.outdated_by(self.session):
-            self.session.drop_overlay("Error")
-            self.session.drop_overlay("NaN")
+        verdict = self._session.verdict
+        if verdict is None or verdict.layers is None or verdict.outdated_by(self._session):
+            self._session.drop_overlay("Error")
+            self._session.drop_overlay("NaN")
             return
         bad = verdict.layers[verdict.layers["status"] == "nonfinite"]  # a mask's -inf is healthy
         counts = (bad["nan"] + bad["inf"]).groupby(bad["node"]).sum()
         counts.attrs = {"combine": "sum", "unit": "count"}
-        self.session.offer_overlay("NaN", counts)
-        self.session.offer_overlay("Error", verdict.comparison._overlay())
+        self._session.offer_overlay("NaN", counts)
+        self._session.offer_overlay("Error", verdict.comparison._overlay())
 
     def _select_culprit(self, result: Comparison) -> None:
-        session = self.session
+        session = self._session
         if result.culprit is not None:
             session.selected = result.culprit
             made = session.model._document.node(result.culprit).outputs
             session.selected_tensor = session.selected_tensor if session.selected_tensor in made else made[0]
 
     def _show_state(self) -> None:
-        session, verdict = self.session, self.session.verdict
+        session, verdict = self._session, self._session.verdict
         outdated = verdict.outdated_by(session) if verdict else ""
         self._stale.mark(bool(outdated), f"{outdated} since. Press Compare.")
         if outdated:  # so is what a repair said
@@ -183,39 +183,39 @@ class ComparisonPanel(Panel):
         self._words.set(verdict.html(), against if verdict.against == "Original" else "", findings_list(findings))
 
     def _show_details(self) -> None:
-        if self._details is None and self.session.verdict is not None:
+        if self._details is None and self._session.verdict is not None:
             self._details = ComparisonDetails(self)
-            self.set_body(*self._body, self._details)
+            self._set_body(*self._body, self._details)
         if self._details is not None:
-            self._details.show(self.session.verdict, self.session.selected_tensor)
+            self._details.show(self._session.verdict, self._session.selected_tensor)
 
     def _start_repair(self) -> None:
         from inspector._compare.repair import repair
 
-        verdict = self.session.verdict
-        self.run_task("Repairing", lambda: repair(verdict.comparison), lambda found: self._offer(verdict, found))
+        verdict = self._session.verdict
+        self._run_task("Repairing", lambda: repair(verdict.comparison), lambda found: self._offer(verdict, found))
 
     def _offer(self, verdict: Verdict, found: Repair) -> None:
         if found.fixed:
             self._apply(verdict, found)
         elif found.edits:
-            self._question.ask(_account(found), "Apply these edits", self.guarded(lambda: self._apply(verdict, found)))
+            self._question.ask(_account(found), "Apply these edits", self._guarded(lambda: self._apply(verdict, found)))
         else:
-            self.say(found.summary, "warning")
+            self._say(found.summary, "warning")
 
     def _apply(self, verdict: Verdict, found: Repair) -> None:
-        if reason := verdict.outdated_by(self.session):
+        if reason := verdict.outdated_by(self._session):
             raise InspectorError(f"{reason} during the repair, so it was not applied. Compare, and repair again.")
         if found.edits:
-            self.session.editor.apply(found.edits)
-            self._repaired = model = self.session.model
+            self._session.editor.apply(found.edits)
+            self._repaired = model = self._session.model
             self._show_state()
-            self.run_task("Comparing", lambda: verdict.of(found.comparison.rerun(model)), self._diagnose)
-        self.say(_account(found), "good" if found.fixed else "warning")
+            self._run_task("Comparing", lambda: verdict.of(found.comparison.rerun(model)), self._diagnose)
+        self._say(_account(found), "good" if found.fixed else "warning")
 
     def _undo_repair(self) -> None:
-        if self._repaired is self.session.model:
-            self.session.editor.undo()
+        if self._repaired is self._session.model:
+            self._session.editor.undo()
             self._start()
 
 

@@ -62,10 +62,10 @@ class ComparisonDetails(ipywidgets.VBox):
         self._panel = panel
         self._verdict: Verdict | None = None
         self._tensor: str | None = None
-        pick = panel.guarded(panel.session.select_tensor)
+        pick = panel._guarded(panel._session.select_tensor)
         self._outputs = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, formats=_FORMATS)
         self._layer_table = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, empty="No layers to show.")
-        self._depth, self._pairing = Plot(panel.guarded(self._pick_by_depth)), Text(muted=True)
+        self._depth, self._pairing = Plot(panel._guarded(self._pick_by_depth)), Text(muted=True)
         self._viewer = Viewer(panel)
         self._tables = Tabs({"Outputs": self._outputs, "Layers": column(self._depth, self._layer_table, self._pairing)})
         self._tables.observe(lambda _: panel._attempt(self._draw_depth), "selected_index")
@@ -134,4 +134,4 @@ class ComparisonDetails(ipywidgets.VBox):
         if not drawn.empty:
             errors = drawn["error"].astype(float).fillna(math.inf).clip(*ax.get_ylim())
             points = ax.transData.transform(list(zip(drawn["depth"], errors))) - ax.transData.transform((depth, error))
-            self._panel.session.select_tensor(drawn.index[(points**2).sum(axis=1).argmin()])
+            self._panel._session.select_tensor(drawn.index[(points**2).sum(axis=1).argmin()])

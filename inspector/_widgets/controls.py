@@ -22,7 +22,7 @@ def styled(widget: W, *classes: str) -> W:
 
 
 def button(label: str, action: Callable[[], object], *, primary: bool = False, tooltip: str = "") -> ipywidgets.Button:
-    """A button as wide as its label. Give it a `Panel.guarded` action."""
+    """A button as wide as its label. Give it a `Panel._guarded` action."""
     widget = ipywidgets.Button(description=label, tooltip=tooltip or label, button_style="primary" if primary else "")
     widget.on_click(lambda _: action())
     return widget

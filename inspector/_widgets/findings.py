@@ -36,17 +36,17 @@ class FindingsPanel(Panel):
         options = [("none", ""), *((name, name) for name in builtin_names()), ("a file…", _OWN_FILE)]
         self._target = labelled("Target", ipywidgets.Dropdown(options=options), 130)
         self._path = path_field("File", (".toml",))
-        self._fix_all = button("Apply all safe fixes", self.guarded(self._apply_safe), tooltip=_SAFE)
-        self._undo = button("Undo", self.guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
-        self._fix = button("Apply this fix", self.guarded(self._apply_selected), primary=True)
+        self._fix_all = button("Apply all safe fixes", self._guarded(self._apply_safe), tooltip=_SAFE)
+        self._undo = button("Undo", self._guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
+        self._fix = button("Apply this fix", self._guarded(self._apply_selected), primary=True)
         self._summary, self._stale, self._detail, self._notes = Text(), StaleNote(), Text(), Text(muted=True)
         hints = {"fix": _SAFE}
         self._table = Table(
-            on_select=self.guarded(self._select), page_size=8, tones=_TONES, hints=hints, show_index=False, empty=""
+            on_select=self._guarded(self._select), page_size=8, tones=_TONES, hints=hints, show_index=False, empty=""
         )
-        on_change(self._target, self.guarded(lambda _: self._check()))
-        on_change(self._path, self.guarded(lambda _: self._check() if self._own_file() else None))
-        self.set_body(
+        on_change(self._target, self._guarded(lambda _: self._check()))
+        on_change(self._path, self._guarded(lambda _: self._check() if self._own_file() else None))
+        self._set_body(
             row(self._target, self._path, self._fix_all, self._undo),
             self._stale,
             styled(self._summary, "oi-result"),
@@ -56,14 +56,14 @@ class FindingsPanel(Panel):
             self._notes,
         )
         self._refresh()
-        self.follow(self._check, "model", "inputs", "runtime")
+        self._follow(self._check, "model", "inputs", "runtime")
 
     def _own_file(self) -> Path | None:
         """The target file, once its whole name has been typed."""
         return typed_path(self._path) if self._path.value.strip('" ').lower().endswith(".toml") else None
 
     def _check(self) -> None:
-        model, inputs, runtime = self.session.model, self.session.inputs, self.session.runtime
+        model, inputs, runtime = self._session.model, self._session.inputs, self._session.runtime
         target = self._own_file() if self._target.value == _OWN_FILE else self._target.value or None
         self._refresh()
 
@@ -71,10 +71,10 @@ class FindingsPanel(Panel):
             self._show(quick)
             if any(finding.fix for finding in quick.findings):
                 work = lambda: lint(model, target=target, inputs=inputs, runtime=runtime)  # noqa: E731
-                self.run_task("Measuring the fixes", work, self._show)
+                self._run_task("Measuring the fixes", work, self._show)
 
         # The findings come at once; what their fixes do takes a run of the model.
-        self.run_task("Checking the model", lambda: lint(model, target=target, measure=False), measure)
+        self._run_task("Checking the model", lambda: lint(model, target=target, measure=False), measure)
 
     def _show(self, result: Lint) -> None:
         chosen = self._chosen()
@@ -90,8 +90,8 @@ class FindingsPanel(Panel):
         self._table.selected = keys.index(key) if key in keys else 0 if keys else None
         self._summary.set(tag("b", result.summary))
         self._notes.set(*map(paragraph, result.notes))
-        if result.model is self.session.model and any(node for _, node in keys):
-            self.session.offer_overlay("Findings", result._overlay())
+        if result.model is self._session.model and any(node for _, node in keys):
+            self._session.offer_overlay("Findings", result._overlay())
         self._refresh()
 
     def _chosen(self) -> Finding | None:
@@ -99,8 +99,8 @@ class FindingsPanel(Panel):
         return self.result.findings[number] if self.result and number is not None else None
 
     def _refresh(self) -> None:
-        result, chosen, editor = self.result, self._chosen(), self.session.editor
-        is_current = result is not None and result.model is self.session.model
+        result, chosen, editor = self.result, self._chosen(), self._session.editor
+        is_current = result is not None and result.model is self._session.model
         self._stale.mark(result is not None and not is_current, "The model has changed, and is being checked again.")
         self._fix_all.disabled = not (is_current and result and result.safe_fixes)
         self._undo.disabled = not (editor and editor.edits)
@@ -113,13 +113,13 @@ class FindingsPanel(Panel):
 
     def _select(self, _number: int) -> None:
         chosen = self._chosen()
-        if chosen and chosen.node in self.session.model._document.nodes:
-            self.session.selected = chosen.node
+        if chosen and chosen.node in self._session.model._document.nodes:
+            self._session.selected = chosen.node
         self._refresh()
 
     def _apply(self, edits: Sequence[Edit], done: str) -> None:
-        self.session.editor.apply(edits)
-        self.say(done)
+        self._session.editor.apply(edits)
+        self._say(done)
 
     def _apply_selected(self) -> None:
         if chosen := self._chosen():

@@ -32,7 +32,7 @@ class GraphPanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._view = _GraphView()
-        self._view.on_msg(lambda _widget, message, _buffers: self.guarded(self._receive)(message))
+        self._view.on_msg(lambda _widget, message, _buffers: self._guarded(self._receive)(message))
         self._serials = itertools.count(1)
         self._diagram: Diagram | None = None
         self._editor: object = None
@@ -40,11 +40,11 @@ class GraphPanel(Panel):
         self._selected: str | None = None  # what the picture was last opened for
         self._shape_arithmetic = True
         self._stamps = {"model": 0, "start": 0}  # a new one tells the browser to drop its index, or its view
-        self.set_body(self._view)
-        self.follow(self._redraw, "model", "selected", "overlay", "overlays")
+        self._set_body(self._view)
+        self._follow(self._redraw, "model", "selected", "overlay", "overlays")
 
     def _redraw(self) -> None:
-        session, earlier = self.session, self._diagram
+        session, earlier = self._session, self._diagram
         is_new = earlier is None or earlier.model is not session.model
         diagram = self._new_diagram() if is_new or earlier is None else earlier
         source = None if session.overlay is None else session.overlays.get(session.overlay)
@@ -68,11 +68,11 @@ class GraphPanel(Panel):
 
     def _new_diagram(self) -> Diagram:
         """After an edit the same groups are open, and the view stays."""
-        earlier = self._diagram if self.session.editor is self._editor else None
+        earlier = self._diagram if self._session.editor is self._editor else None
         if earlier is None:  # a small model shows whole
-            self._shape_arithmetic = len(self.session.model._document.nodes) <= SMALL_MODEL
-        self._diagram = diagram = Diagram(self.session.model, shape_arithmetic=self._shape_arithmetic)
-        self._editor, self._stamps["model"] = self.session.editor, next(self._serials)
+            self._shape_arithmetic = len(self._session.model._document.nodes) <= SMALL_MODEL
+        self._diagram = diagram = Diagram(self._session.model, shape_arithmetic=self._shape_arithmetic)
+        self._editor, self._stamps["model"] = self._session.editor, next(self._serials)
         if earlier is None:
             self._stamps["start"], self._selected = next(self._serials), None
         else:
@@ -100,11 +100,11 @@ class GraphPanel(Panel):
         self._view.selection = {"id": box and box.id, "reveal": reveal, "serial": next(self._serials)}
 
     def _show_choices(self) -> None:
-        overlays, overlay = list(self.session.overlays), self.session.overlay
+        overlays, overlay = list(self._session.overlays), self._session.overlay
         self._view.choices = {"overlays": overlays, "overlay": overlay, "arithmetic": self._shape_arithmetic}
 
     def _receive(self, message: dict[str, Any]) -> None:
-        session, diagram = self.session, self._diagram
+        session, diagram = self._session, self._diagram
         if diagram is None:
             return
         with self._view.hold_sync():
@@ -138,13 +138,13 @@ class GraphPanel(Panel):
 
     def _select(self, node: str | None, tensor: str | None) -> None:
         """A click: the picture stays as it is."""
-        self._selected = self.session.selected = node
+        self._selected = self._session.selected = node
         if tensor is not None:
-            self.session.selected_tensor = tensor
+            self._session.selected_tensor = tensor
 
     def _follow_tensor(self, tensor: str, *, reveal: bool) -> None:
         """Select a tensor and the node that makes it."""
-        nodes = self.session.model._document.nodes.values()
+        nodes = self._session.model._document.nodes.values()
         producer = next((node.name for node in nodes if tensor in node.outputs), None)
         self._select(producer, tensor)
         if reveal and producer:
@@ -162,7 +162,7 @@ class GraphPanel(Panel):
         self._paint()
         self._mark()
         if is_open and any(box["open"] is False for box in self._view.scene["boxes"].values()):
-            self.say(
+            self._say(
                 f"Some groups stay closed, to keep the picture under {MOST_BOXES:,} boxes. Click one to open it.",
                 "info",
             )

@@ -26,11 +26,11 @@ class HistoryPanel(Panel):
         super().__init__(session)
         self.result: Any = None
         self._steps = Table(page_size=6, tones={"undone": "plain"}, wrap=("edit",), empty="No edits yet.")
-        self._undo = button("Undo", self.guarded(lambda: session.editor.undo()))
-        self._redo = button("Redo", self.guarded(lambda: session.editor.redo()))
+        self._undo = button("Undo", self._guarded(lambda: session.editor.undo()))
+        self._redo = button("Redo", self._guarded(lambda: session.editor.redo()))
         self._drift = button(
             "Measure drift",
-            self.guarded(self._measure),
+            self._guarded(self._measure),
             primary=True,
             tooltip="How far have the outputs moved from the original, and from the reference?",
         )
@@ -39,35 +39,35 @@ class HistoryPanel(Panel):
         self._file, self._question = path_field("Recipe or script", (".json", ".py")), Question()
         self._file.value = "edits.json"
         self._stale, self._summary, self._script = StaleNote(), Text(), Text()
-        self._details = Table(on_select=self.guarded(self._select), page_size=8, show_index=False, wrap=("after",))
-        self.set_body(
+        self._details = Table(on_select=self._guarded(self._select), page_size=8, show_index=False, wrap=("after",))
+        self._set_body(
             self._steps,
-            row(self._undo, self._redo, self._drift, button("Show script", self.guarded(self._toggle_script))),
+            row(self._undo, self._redo, self._drift, button("Show script", self._guarded(self._toggle_script))),
             self._script,
-            row(self._other, button("Diff", self.guarded(self._diff))),
+            row(self._other, button("Diff", self._guarded(self._diff))),
             self._stale,
             styled(column(self._summary, self._details), "oi-result"),
             row(
                 self._file,
-                button("Save recipe", self.guarded(lambda: self._save(".json"))),
-                button("Save script", self.guarded(lambda: self._save(".py"))),
-                button("Apply recipe", self.guarded(self._replay)),
+                button("Save recipe", self._guarded(lambda: self._save(".json"))),
+                button("Save script", self._guarded(lambda: self._save(".py"))),
+                button("Apply recipe", self._guarded(self._replay)),
             ),
             self._question,
         )
         self._shown_for: object = None  # the model that `result` is about
         set_visible(self._details, False)
-        self.follow(self._refresh, "model")
+        self._follow(self._refresh, "model")
 
     def _refresh(self) -> None:
-        editor = self.session.editor
+        editor = self._session.editor
         steps = [(step, None) for step in editor._steps] + [(step, "undone") for step in editor._undone]
         rows = [(number, "; ".join(map(repr, step)), state) for number, (step, state) in enumerate(steps, 1)]
         table = frame(rows, ("step", "edit", "state"))
         self._steps.set_frame(table if editor._undone else table[["edit"]])
         self._steps.selected = len(editor._steps) or None
         self._undo.disabled, self._redo.disabled = not editor._steps, not editor._undone
-        self._stale.mark(self.result is not None and self._shown_for is not self.session.model)
+        self._stale.mark(self.result is not None and self._shown_for is not self._session.model)
         self._script.set()
 
     def _show(self, result: Any, model: object) -> None:
@@ -76,14 +76,14 @@ class HistoryPanel(Panel):
         self._summary.set(tag("div", result.summary, style="white-space:pre-wrap"))
         self._details.set_frame(table.reset_index())
         set_visible(self._details, len(table) > 0)
-        self._stale.mark(model is not self.session.model)
-        if isinstance(result, Diff) and model is self.session.model and len(overlay := result._overlay()):
-            self.session.show_overlay("Differences", overlay)
+        self._stale.mark(model is not self._session.model)
+        if isinstance(result, Diff) and model is self._session.model and len(overlay := result._overlay()):
+            self._session.show_overlay("Differences", overlay)
 
     def _measure(self) -> None:
         from inspector._compare.drift import drift
 
-        session, model = self.session, self.session.model
+        session, model = self._session, self._session.model
         editor, reference, inputs, runtime = session.editor, session.reference, session.inputs, session.runtime
 
         def work() -> Any:
@@ -91,17 +91,17 @@ class HistoryPanel(Panel):
             _ = result.summary  # may diagnose, which is long work too
             return result
 
-        self.run_task("Measuring the drift", work, lambda result: self._show(result, model))
+        self._run_task("Measuring the drift", work, lambda result: self._show(result, model))
 
     def _diff(self) -> None:
-        model = self.session.model
-        other = typed_path(self._other) if self._other.value.strip() else self.session.editor.original
-        self.run_task("Comparing the graphs", lambda: diff(other, model), lambda result: self._show(result, model))
+        model = self._session.model
+        other = typed_path(self._other) if self._other.value.strip() else self._session.editor.original
+        self._run_task("Comparing the graphs", lambda: diff(other, model), lambda result: self._show(result, model))
 
     def _select(self, number: int) -> None:
         node = self.result.findings[number].node if isinstance(self.result, Diff) else None
-        if node in self.session.model._document.nodes:
-            self.session.selected = node
+        if node in self._session.model._document.nodes:
+            self._session.selected = node
 
     def _toggle_script(self) -> None:
         def show(script: str) -> None:
@@ -114,23 +114,23 @@ class HistoryPanel(Panel):
         if self._script.value:
             self._script.set()
         else:
-            self.run_task("Writing the script", self.session.editor.to_script, show)
+            self._run_task("Writing the script", self._session.editor.to_script, show)
 
     def _save(self, suffix: str) -> None:
-        editor, path = self.session.editor, typed_path(self._file).with_suffix(suffix)
+        editor, path = self._session.editor, typed_path(self._file).with_suffix(suffix)
 
         def write() -> Path:
             return editor.save_recipe(path) if suffix == ".json" else write_atomically(path, editor.to_script())
 
         def start() -> None:
-            self.run_task("Saving", write, lambda saved: self.say(f"Saved {saved}."))
+            self._run_task("Saving", write, lambda saved: self._say(f"Saved {saved}."))
 
         if path.exists():
-            self._question.ask(f"{path.name} exists already. Overwrite it?", "Overwrite", self.guarded(start))
+            self._question.ask(f"{path.name} exists already. Overwrite it?", "Overwrite", self._guarded(start))
         else:
             start()
 
     def _replay(self) -> None:
-        editor, path = self.session.editor, typed_path(self._file)
+        editor, path = self._session.editor, typed_path(self._file)
         done = f"Applied {path.name}, as one step."
-        self.run_task("Applying the recipe", lambda: editor.apply(load_recipe(path)), lambda _: self.say(done))
+        self._run_task("Applying the recipe", lambda: editor.apply(load_recipe(path)), lambda _: self._say(done))

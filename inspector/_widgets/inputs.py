@@ -42,7 +42,7 @@ class InputsPanel(Panel):
         self._origin = ""
         self._seed_types: object = None  # the input types that seeded inputs were made for
         self._reference_name: str | None = None
-        act = self.guarded
+        act = self._guarded
         self._kind = labelled("Inputs", ipywidgets.Dropdown(), 190)
         self._seed = labelled("Seed", ipywidgets.BoundedIntText(max=2**32 - 1), 90)
         self._variable = ipywidgets.Combobox(placeholder="name, or one for each input: ids, mask")
@@ -56,16 +56,16 @@ class InputsPanel(Panel):
         on_enter(self._variable, act(self._use_inputs))
         on_enter(self._path, act(self._use_inputs))
         on_change(self._reference, act(self._reference_chosen))
-        self.set_body(
+        self._set_body(
             row(self._reference), row(self._kind, self._seed, self._variable, self._path, self._use), self._summary
         )
-        self.follow(self._show_inputs, "inputs", "model")
-        self.follow(self._list_variables, "reference")
+        self._follow(self._show_inputs, "inputs", "model")
+        self._follow(self._list_variables, "reference")
         session.observe(lambda _: self._attempt(self._refit_seeded), "model")
         notebook.after_each_cell(lambda: self._attempt(self._follow_variables))
 
     def _show_inputs(self) -> None:
-        inputs, model = self.session.inputs, self.session.model
+        inputs, model = self._session.inputs, self._session.model
         given = inputs is not None and inputs is not self._chosen_inputs
         if given:
             self._given, self._names, self._seed_types, self._origin = inputs, (), None, "as given"
@@ -101,22 +101,22 @@ class InputsPanel(Panel):
         if kind == _MADE_UP:
             self._make_up()
         elif kind == _GIVEN:
-            self.session.inputs = self._given
+            self._session.inputs = self._given
 
     def _choose(self, inputs: Any, origin: str, names: tuple[str, ...] = (), seed_types: object = None) -> None:
         self._chosen_inputs, self._origin, self._names, self._seed_types = inputs, origin, names, seed_types
-        self.session.inputs = inputs
+        self._session.inputs = inputs
 
     def _make_up(self) -> None:
         seed = self._seed.value
-        feeds = prepare_inputs(self.session.model, None, seed=seed).feeds if seed else None
-        self._choose(feeds, f"made up from seed {seed}", seed_types=input_types(self.session.model) if seed else None)
+        feeds = prepare_inputs(self._session.model, None, seed=seed).feeds if seed else None
+        self._choose(feeds, f"made up from seed {seed}", seed_types=input_types(self._session.model) if seed else None)
 
     def _refit_seeded(self) -> None:
         if (
             self._seed_types
-            and self.session.inputs is self._chosen_inputs
-            and self._seed_types != input_types(self.session.model)
+            and self._session.inputs is self._chosen_inputs
+            and self._seed_types != input_types(self._session.model)
         ):
             self._make_up()
 
@@ -136,7 +136,7 @@ class InputsPanel(Panel):
         self._choose(self._sources if len(names) > 1 else self._sources[0], f"from {', '.join(names)}", names)
 
     def _list_variables(self) -> None:
-        current, offered = self.session.reference, notebook.references()
+        current, offered = self._session.reference, notebook.references()
         name = next((name for name, value in offered.items() if value is current), None)
         if offered.get(self._reference_name or "") is not current:
             self._reference_name = None
@@ -155,15 +155,15 @@ class InputsPanel(Panel):
 
     def _reference_chosen(self, name: str) -> None:
         self._reference_name = name if name not in ("", _GIVEN) else None
-        self.session.reference = self._given_reference if name == _GIVEN else notebook.references().get(name)
+        self._session.reference = self._given_reference if name == _GIVEN else notebook.references().get(name)
 
     def _follow_variables(self) -> None:
         if self.comm is None:  # closed
             return
         now = notebook.variables()
         if self._reference_name in (offered := notebook.references()):
-            self.session.reference = offered[self._reference_name]
-        usable = self.session.inputs is self._chosen_inputs and all(
+            self._session.reference = offered[self._reference_name]
+        usable = self._session.inputs is self._chosen_inputs and all(
             notebook.holds_tensors(now.get(n)) for n in self._names
         )
         if usable and any(now[name] is not old for name, old in zip(self._names, self._sources)):

@@ -56,31 +56,31 @@ class MemoryPanel(Panel):
         self._planned: Model | None = None
         self._subject = labelled("Memory of", ipywidgets.Dropdown(options=[_RUN, _RECOMPUTATION]), 140)
         self._budget = labelled("Budget (MiB)", ipywidgets.BoundedFloatText(1024, min=0, max=1e12), 90)
-        self._fit = button("Largest batch", self.guarded(self._fit_budget))
-        self._prove = button("Prove by running", self.guarded(self._run_plan), tooltip="Run at the planned offsets")
+        self._fit = button("Largest batch", self._guarded(self._fit_budget))
+        self._prove = button("Prove by running", self._guarded(self._run_plan), tooltip="Run at the planned offsets")
         self._at_peak = ipywidgets.Checkbox(True, description="List only the peak")
         self._stale, self._summary = StaleNote(), Text()
-        self._plot = Plot(self.guarded(self._click))
+        self._plot = Plot(self._guarded(self._click))
         self._table = Table(
-            on_select=self.guarded(self._pick), page_size=6, formats=_FORMATS, hints=_HINTS, wrap=("start", "end")
+            on_select=self._guarded(self._pick), page_size=6, formats=_FORMATS, hints=_HINTS, wrap=("start", "end")
         )
         tools = row(self._budget, self._fit, self._prove, self._at_peak)
         self._results = styled(column(self._summary, self._plot, tools, self._table), "oi-result")
-        on_change(self._at_peak, self.guarded(lambda _: self._list()))
-        start = button("Plan", self.guarded(self._plan), primary=True)
-        self.set_body(row(start, self._subject), self._stale, self._results)
+        on_change(self._at_peak, self._guarded(lambda _: self._list()))
+        start = button("Plan", self._guarded(self._plan), primary=True)
+        self._set_body(row(start, self._subject), self._stale, self._results)
         set_visible(self._results, False)
-        self.follow(self._offer_subjects, "reference")
-        self.follow(self._mark_stale, "model")
-        self.follow(self._mark_row, "selected_tensor")
+        self._follow(self._offer_subjects, "reference")
+        self._follow(self._mark_stale, "model")
+        self._follow(self._mark_row, "selected_tensor")
 
     def _offer_subjects(self) -> None:
-        has_module = is_module(self.session.reference)
+        has_module = is_module(self._session.reference)
         self._subject.options = [_RUN, *[_TRAINING] * has_module, _RECOMPUTATION]
         self._subject.value = self._subject.value or _RUN
 
     def _plan(self) -> None:
-        model, inputs, reference = self.session.model, self.session.inputs, self.session.reference
+        model, inputs, reference = self._session.model, self._session.inputs, self._session.reference
         subject = self._subject.value
 
         def work() -> MemoryPlan | RecomputePlan:
@@ -92,7 +92,7 @@ class MemoryPanel(Panel):
             _ = result.findings  # they search for a better order, which takes time
             return result
 
-        self.run_task("Planning", work, lambda result: self._show(result, model))
+        self._run_task("Planning", work, lambda result: self._show(result, model))
 
     def _show(self, result: MemoryPlan | RecomputePlan, model: Model | None) -> None:
         self.result, self._planned = result, model
@@ -109,10 +109,10 @@ class MemoryPanel(Panel):
             self._plot.draw(lambda figure: _paint_recomputation(result, figure), height=220)
         self._list()
         self._mark_stale()
-        if model is self.session.model and isinstance(result, RecomputePlan):
-            self.session.show_overlay("Recomputation", result._overlay(model))
-        elif model is self.session.model and result.model is not None:
-            self.session.show_overlay("Memory", result._overlay())
+        if model is self._session.model and isinstance(result, RecomputePlan):
+            self._session.show_overlay("Recomputation", result._overlay(model))
+        elif model is self._session.model and result.model is not None:
+            self._session.show_overlay("Memory", result._overlay())
 
     def _list(self) -> None:
         if isinstance(self.result, MemoryPlan):
@@ -122,14 +122,14 @@ class MemoryPanel(Panel):
             self._table.set_frame(self.result.to_frame().drop(columns="operations"))
 
     def _mark_stale(self) -> None:
-        self._stale.mark(self.result is not None and self._planned is not self.session.model)
+        self._stale.mark(self.result is not None and self._planned is not self._session.model)
 
     def _mark_row(self) -> None:
-        self._table.selected = self.session.selected_tensor
+        self._table.selected = self._session.selected_tensor
 
     def _pick(self, name: Any) -> None:
-        if isinstance(self.result, MemoryPlan) and name in self.session.model._shapes.types:
-            self.session.select_tensor(name)
+        if isinstance(self.result, MemoryPlan) and name in self._session.model._shapes.types:
+            self._session.select_tensor(name)
 
     def _click(self, ax: Axes, x: float, y: float) -> None:
         result = self.result
@@ -152,15 +152,15 @@ class MemoryPanel(Panel):
 
             def tell(batch: int) -> None:
                 answer = f"Batch {batch:,} is the largest that fits" if batch else "Not even batch 1 fits"
-                self.say(f"{answer} {bytes_text(budget)}, weights apart.", "good" if batch else "warning")
+                self._say(f"{answer} {bytes_text(budget)}, weights apart.", "good" if batch else "warning")
 
-            self.run_task("Trying batch sizes", lambda: result.largest_batch(budget), tell)
+            self._run_task("Trying batch sizes", lambda: result.largest_batch(budget), tell)
 
     def _run_plan(self) -> None:
-        result, inputs, runtime = self.result, self.session.inputs, self.session.runtime
+        result, inputs, runtime = self.result, self._session.inputs, self._session.runtime
         if isinstance(result, MemoryPlan):
             text = f"The model ran in {bytes_text(result.arena_bytes)}, and no tensor was overwritten while needed."
-            self.run_task("Running", lambda: result.run(inputs, runtime=runtime), lambda _: self.say(text))
+            self._run_task("Running", lambda: result.run(inputs, runtime=runtime), lambda _: self._say(text))
 
 
 def _paint_recomputation(plan: RecomputePlan, figure: Figure) -> None:

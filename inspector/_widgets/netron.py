@@ -44,16 +44,16 @@ class NetronPanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._view = _NetronView()
-        self._view.on_msg(lambda _widget, message, _buffers: self.guarded(self._receive)(message))
+        self._view.on_msg(lambda _widget, message, _buffers: self._guarded(self._receive)(message))
         self._model: Model | None = None
         self._weights: dict[str, tuple[Source, int, int]] = {}
-        self.set_body(self._view)
-        self.follow(self._redraw, "model", "selected")
+        self._set_body(self._view)
+        self._follow(self._redraw, "model", "selected")
 
     def _redraw(self) -> None:
         with self._view.hold_sync():
-            self._view.revision += self.session.model is not self._model
-            self._model, self._view.selected = self.session.model, self.session.selected
+            self._view.revision += self._session.model is not self._model
+            self._model, self._view.selected = self._session.model, self._session.selected
 
     def _receive(self, message: dict[str, Any]) -> None:
         match message:
@@ -67,14 +67,14 @@ class NetronPanel(Panel):
                     data = _weight(*self._weights[file])
                 finally:
                     self._view.send(message, [data])
-            case {"action": "select", "node": node} if node in self.session.model._document.nodes:
-                self.session.selected = node
+            case {"action": "select", "node": node} if node in self._session.model._document.nodes:
+                self._session.selected = node
             case {"action": "failed", "text": text}:
                 raise _failure(text)
 
     def _weightless(self) -> bytes:
         """To Netron each large weight is a file, which it asks for when the user looks at it."""
-        proto, sources = _annotated(self.session.model), self.session.model._document.sources
+        proto, sources = _annotated(self._session.model), self._session.model._document.sources
         self._weights = {}
         for stored in stored_tensors(proto):
             if reference := reference_of(stored.tensor):

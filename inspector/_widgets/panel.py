@@ -55,14 +55,14 @@ class _Task:
 
 
 class Panel(ipywidgets.VBox):
-    """A view of a session. A subclass calls `set_body` with its widgets, then `follow` for what redraws them."""
+    """A view of a session. A subclass calls `_set_body` with its widgets, then `_follow` for what redraws them."""
 
     _needs_model = True
     _saved_parts: tuple[str, ...] = ()  # what a saved notebook keeps of the panel: "graph", "verdict"
 
     def __init__(self, session: Session) -> None:
         super().__init__()
-        self.session = session
+        self._session = session
         session._styles = session._styles or _Styles()
         self._status = _Status()
         self._status.on_msg(self._on_status)
@@ -90,29 +90,29 @@ class Panel(ipywidgets.VBox):
         self._set_free()
         display(self._repr_mimebundle_(), raw=True)
         if self._saved_parts:
-            self._saved_picture = self._saved_picture or SavedPicture(self.session, self._saved_parts)
+            self._saved_picture = self._saved_picture or SavedPicture(self._session, self._saved_parts)
             self._saved_picture.display()
 
-    def set_body(self, *widgets: ipywidgets.Widget) -> None:
+    def _set_body(self, *widgets: ipywidgets.Widget) -> None:
         """The panel's own widgets. They are shown under the error area, once a model is open."""
         self._body = widgets
         self._arrange()
 
     def _arrange(self) -> None:
         body = self._body
-        if self._needs_model and self.session.model is None:
+        if self._needs_model and self._session.model is None:
             self._placeholder = self._placeholder or ipywidgets.HTML("Open a model first.").add_class("oi-empty")
             body = (self._placeholder,)
         self.children = (self._status, *body)
 
-    def follow(self, redraw: Callable[[], object], *traits: str) -> None:
+    def _follow(self, redraw: Callable[[], object], *traits: str) -> None:
         """Call `redraw()` now and after each change of these session traits, but only with a model and in sight."""
 
         def changed(_: object = None) -> None:
             self._overdue[redraw] = None
             self._catch_up()
 
-        self.session.observe(changed, list(traits))
+        self._session.observe(changed, list(traits))
         changed()
 
     def _cover(self, covered: bool) -> None:
@@ -120,15 +120,15 @@ class Panel(ipywidgets.VBox):
         self._catch_up()
 
     def _catch_up(self) -> None:
-        if (self._covered and not self._free) or (self._needs_model and self.session.model is None):
+        if (self._covered and not self._free) or (self._needs_model and self._session.model is None):
             return
-        with self.session.lock:
+        with self._session.lock:
             while self._overdue:
                 redraw = next(iter(self._overdue))
                 del self._overdue[redraw]
                 self._attempt(redraw)
 
-    def guarded(self, callback: Callable[..., object]) -> Callable[..., None]:
+    def _guarded(self, callback: Callable[..., object]) -> Callable[..., None]:
         """The callback, for a user's action: it clears the last message, and an error in it appears in the panel."""
 
         def call(*args: Any, **kwargs: Any) -> None:
@@ -139,23 +139,23 @@ class Panel(ipywidgets.VBox):
 
     def _attempt(self, action: Callable[[], object]) -> None:
         try:
-            with self.session.lock:
+            with self._session.lock:
                 action()
         except Exception as error:
-            self.show_error(error)
+            self._show_error(error)
 
-    def show_error(self, error: BaseException) -> None:
+    def _show_error(self, error: BaseException) -> None:
         if isinstance(error, InspectorError):
             self._status.message = {"tone": "info" if isinstance(error, Cancelled) else "bad", "text": str(error)}
         else:
             details = "".join(traceback.format_exception(error))
             self._status.message = {"tone": "bad", "text": f"{type(error).__name__}: {error}", "details": details}
 
-    def say(self, text: str, tone: str = "good") -> None:
+    def _say(self, text: str, tone: str = "good") -> None:
         """Tell how an action went. The tone is "good", "info", "warning" or "bad"."""
         self._status.message = {"tone": tone, "text": text}
 
-    def run_task(self, label: str, work: Callable[[], Any], done: Callable[[Any], object], *, lane: str = "") -> None:
+    def _run_task(self, label: str, work: Callable[[], Any], done: Callable[[Any], object], *, lane: str = "") -> None:
         """Run `work()` in the background, with progress and Cancel, then `done(result)`.
 
         A lane has one task. A new one cancels the old one and waits for it, so the two never share a module or file.
@@ -175,21 +175,21 @@ class Panel(ipywidgets.VBox):
                     result = None if task.cancel.is_set() else work()
             except BaseException as error:  # the user's own code runs here, and may call sys.exit
                 failure = error
-            with self.session.lock:
+            with self._session.lock:
                 if self._tasks.get(lane) is not task:
                     return
                 if task.cancel.is_set() and (failure is None or isinstance(failure, Cancelled)):
                     if task.announce:
-                        self.say("Cancelled.", "info")
+                        self._say("Cancelled.", "info")
                 elif failure is not None:
-                    self.show_error(failure)
+                    self._show_error(failure)
                 else:
                     self._attempt(lambda: done(result))
                 if self._tasks.get(lane) is task:  # `done` may have started the next one
                     del self._tasks[lane]
                 self._show_progress()
 
-        with self.session.lock:
+        with self._session.lock:
             if earlier := self._tasks.get(lane):
                 earlier.cancel.set()
             task = self._tasks[lane] = _Task(threading.Thread(target=run, name=label, daemon=True), {"label": label})
@@ -207,7 +207,7 @@ class Panel(ipywidgets.VBox):
 
     def _cancel(self, lane: str | None = None) -> None:
         """Stop all work, as the user asked; or, without a word, one lane's whose result is no longer wanted."""
-        with self.session.lock:
+        with self._session.lock:
             for name, task in self._tasks.items():
                 if lane in (None, name):
                     task.state, task.announce = {"label": "Cancelling"}, lane is None

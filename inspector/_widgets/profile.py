@@ -55,7 +55,7 @@ class ProfilePanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.result: Profile | None = None
-        self.baseline: Profile | None = None
+        self._baseline: Profile | None = None
         self._fixes: list[Finding] = []
         self._runs = labelled("Runs", ipywidgets.BoundedIntText(10, min=1, max=1000), 56)
         self._optimize = ipywidgets.Checkbox(True, description="Optimiser")
@@ -64,39 +64,39 @@ class ProfilePanel(Panel):
         self._path = ipywidgets.Text("profile.json", layout={"width": "130px"})
         self._fix = labelled("Fix", ipywidgets.Dropdown(), 380)
         self._stale, self._summary, self._trial = StaleNote(), Text(), Text()
-        self._plot = Plot(self.guarded(self._click))
+        self._plot = Plot(self._guarded(self._click))
         formats = {name: _or_unknown(name) for name in FORMATS}
-        self._table = Table(on_select=self.guarded(self._pick), page_size=6, formats=formats, hints=_HINTS)
+        self._table = Table(on_select=self._guarded(self._pick), page_size=6, formats=formats, hints=_HINTS)
         self._fix_row = row(
             self._fix,
-            button("Measure", self.guarded(self._measure), tooltip="Time the model with and without this fix"),
-            button("Apply", self.guarded(self._apply)),
+            button("Measure", self._guarded(self._measure), tooltip="Time the model with and without this fix"),
+            button("Apply", self._guarded(self._apply)),
         )
-        save = button("Save Chrome trace", self.guarded(self._save))
+        save = button("Save Chrome trace", self._guarded(self._save))
         view = row(self._by, self._beside, styled(self._path, "oi-push"), save)
         parts = (self._summary, self._fix_row, self._trial, view, self._plot, self._table)
         self._results = styled(column(*parts), "oi-result")
         for control in (self._by, self._beside):
-            on_change(control, self.guarded(lambda _: self._draw()))
-        start = button("Profile", self.guarded(self._run), primary=True)
-        self.set_body(row(start, self._runs, self._optimize), self._stale, self._results)
+            on_change(control, self._guarded(lambda _: self._draw()))
+        start = button("Profile", self._guarded(self._run), primary=True)
+        self._set_body(row(start, self._runs, self._optimize), self._stale, self._results)
         set_visible(self._results, False)
-        self.follow(self._mark_stale, "model")
-        self.follow(self._mark_row, "selected")
+        self._follow(self._mark_stale, "model")
+        self._follow(self._mark_row, "selected")
 
     def _run(self) -> None:
-        model, inputs, runs = self.session.model, self.session.inputs, self._runs.value
-        runtime = resolved(self.session.runtime, optimize=True)
+        model, inputs, runs = self._session.model, self._session.inputs, self._runs.value
+        runtime = resolved(self._session.runtime, optimize=True)
         runtime = replace(runtime, optimize=self._optimize.value and (runtime.optimize or True))
 
         def work() -> tuple[Profile, tuple[Finding, ...]]:
             result = profile(model, inputs, runtime=runtime, runs=runs)
             return result, result.findings
 
-        self.run_task("Profiling", work, lambda done: self._show(*done))
+        self._run_task("Profiling", work, lambda done: self._show(*done))
 
     def _show(self, result: Profile, findings: tuple[Finding, ...]) -> None:
-        self.baseline, self.result = self.result, result
+        self._baseline, self.result = self.result, result
         self._fixes = [finding for finding in findings if finding.fix]
         self._fix.options = [(", ".join(map(repr, f.fix)), index) for index, f in enumerate(self._fixes)]
         self._fix.index = 0 if self._fixes else None
@@ -104,14 +104,14 @@ class ProfilePanel(Panel):
         self._trial.set()
         set_visible(self._results, True)
         set_visible(self._fix_row, bool(self._fixes))
-        set_visible(self._beside, self.baseline is not None)
+        set_visible(self._beside, self._baseline is not None)
         self._draw()
         self._mark_stale()
-        if result.model is self.session.model:
-            self.session.show_overlay("Time", result._overlay())
+        if result.model is self._session.model:
+            self._session.show_overlay("Time", result._overlay())
 
     def _sides(self) -> list[Profile]:
-        return [side for side in (self.baseline if self._beside.value else None, self.result) if side]
+        return [side for side in (self._baseline if self._beside.value else None, self.result) if side]
 
     def _draw(self) -> None:
         (first, *rest), (by, depth) = self._sides(), _GROUPINGS[self._by.value]
@@ -128,11 +128,11 @@ class ProfilePanel(Panel):
         self._mark_row()
 
     def _mark_stale(self) -> None:
-        self._stale.mark(self.result is not None and self.result.model is not self.session.model)
+        self._stale.mark(self.result is not None and self.result.model is not self._session.model)
 
     def _mark_row(self) -> None:
         if self._by.value == "node":
-            self._table.selected = self.session.selected
+            self._table.selected = self._session.selected
 
     def _click(self, _ax: object, _x: float, y: float) -> None:
         by, depth = _GROUPINGS[self._by.value]
@@ -145,11 +145,11 @@ class ProfilePanel(Panel):
         """Select the slowest node of the row."""
         result = self._sides()[-1]
         names = result._groups(*_GROUPINGS[self._by.value]).get(label, ())
-        if present := [name for name in names if name in self.session.model._document.nodes]:
-            self.session.selected = max(present, key=result._seconds.__getitem__)
+        if present := [name for name in names if name in self._session.model._document.nodes]:
+            self._session.selected = max(present, key=result._seconds.__getitem__)
 
     def _chosen_fix(self) -> tuple[Profile, Finding]:
-        if self.result is None or self.result.model is not self.session.model:
+        if self.result is None or self.result.model is not self._session.model:
             raise InspectorError("This fix is for an earlier model. Profile again first.")
         return self.result, self._fixes[self._fix.value]
 
@@ -159,11 +159,11 @@ class ProfilePanel(Panel):
         def show(trial: Trial) -> None:
             self._trial.set(trial_summary(trial))
 
-        self.run_task("Measuring the fix", lambda: result.measure(finding), show)
+        self._run_task("Measuring the fix", lambda: result.measure(finding), show)
 
     def _apply(self) -> None:
-        self.session.editor.apply(self._chosen_fix()[1].fix)
-        self.say("Applied. Profile again to see the two side by side.")
+        self._session.editor.apply(self._chosen_fix()[1].fix)
+        self._say("Applied. Profile again to see the two side by side.")
 
     def _save(self) -> None:
-        self.say(f"Saved {self._sides()[-1].save_trace(self._path.value.strip())}. Open it in Perfetto.")
+        self._say(f"Saved {self._sides()[-1].save_trace(self._path.value.strip())}. Open it in Perfetto.")

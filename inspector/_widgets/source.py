@@ -73,26 +73,26 @@ class FilePanel(Panel):
         self._path, self._question = path_field("File", (".onnx",)), Question()
         self._sizes: dict[str, ipywidgets.Text] = {}
         self._size_fields = row()
-        self._size_row = row(self._size_fields, button("Set sizes", self.guarded(self._set_sizes)))
+        self._size_row = row(self._size_fields, button("Set sizes", self._guarded(self._set_sizes)))
         self._hint = Text("A number fixes an axis, and a name leaves it open. Undo takes it back.", muted=True)
-        opening = row(self._path, button("Open", self.guarded(self._ask_to_open), primary=True))
-        on_enter(self._path, self.guarded(self._ask_to_open))
-        self.set_body(opening, self._question, self._size_row, self._hint)
-        self.follow(self._show_path, "editor")
-        self.follow(self._show_sizes, "model")
+        opening = row(self._path, button("Open", self._guarded(self._ask_to_open), primary=True))
+        on_enter(self._path, self._guarded(self._ask_to_open))
+        self._set_body(opening, self._question, self._size_row, self._hint)
+        self._follow(self._show_path, "editor")
+        self._follow(self._show_sizes, "model")
 
     def _show_path(self) -> None:
-        if self.session.model and self.session.model.path:
-            self._path.value = _shortened(self.session.model.path)
+        if self._session.model and self._session.model.path:
+            self._path.value = _shortened(self._session.model.path)
 
     def _show_sizes(self) -> None:
-        model = self.session.model
+        model = self._session.model
         names = [name for name in model.inputs if not model._type(name).container] if model else []
         if names != list(self._sizes):
             old, self._sizes = self._sizes, {name: labelled(name, ipywidgets.Text(), 200) for name in names}
             self._size_fields.children = list(self._sizes.values())
             for field in self._sizes.values():
-                on_enter(field, self.guarded(self._set_sizes))
+                on_enter(field, self._guarded(self._set_sizes))
             for field in old.values():
                 discard(field)
         for name, field in self._sizes.items():
@@ -101,20 +101,20 @@ class FilePanel(Panel):
             set_visible(part, bool(names))
 
     def _size_text(self, name: str) -> str:
-        shape = self.session.model._type(name).shape
+        shape = self._session.model._type(name).shape
         return "" if shape is None else shape_text(shape)[1:-1]
 
     def _set_sizes(self) -> None:
         typed = {name: field.value for name, field in self._sizes.items() if field.value != self._size_text(name)}
         if not typed:
             raise InspectorError("No size was changed. Type another one first, as in 8, 3, 224, 224.")
-        self.session.editor.set_input_shapes(shapes={name: parse_shape(text) for name, text in typed.items()})
+        self._session.editor.set_input_shapes(shapes={name: parse_shape(text) for name, text in typed.items()})
 
     def _ask_to_open(self) -> None:
         path = typed_path(self._path)
-        if self.session.has_unsaved_edits:
+        if self._session.has_unsaved_edits:
             text = f"The open model has edits that are not saved. Opening {path.name} discards them."
-            self._question.ask(text, "Discard and open", self.guarded(lambda: self._open(path)))
+            self._question.ask(text, "Discard and open", self._guarded(lambda: self._open(path)))
         else:
             self._open(path)
 
@@ -124,7 +124,7 @@ class FilePanel(Panel):
             model.findings  # noqa: B018 (infers the shapes, here rather than in a click)
             return model
 
-        self.run_task(f"Opening {path.name}", work, self.session.open)
+        self._run_task(f"Opening {path.name}", work, self._session.open)
 
 
 class SavePanel(Panel):
@@ -132,12 +132,12 @@ class SavePanel(Panel):
         super().__init__(session)
         self._path, self._question = path_field("Save as", (".onnx",)), Question()
         on_change(self._path, lambda _: self._question.dismiss())
-        on_enter(self._path, self.guarded(self._ask))
-        self.set_body(row(self._path, button("Save", self.guarded(self._ask), primary=True)), self._question)
-        self.follow(self._suggest, "editor")
+        on_enter(self._path, self._guarded(self._ask))
+        self._set_body(row(self._path, button("Save", self._guarded(self._ask), primary=True)), self._question)
+        self._follow(self._suggest, "editor")
 
     def _suggest(self) -> None:
-        source = self.session.model.path or Path("model.onnx")
+        source = self._session.model.path or Path("model.onnx")
         self._path.value = _shortened(source.with_name(f"{source.stem.removesuffix('.edited')}.edited.onnx"))
 
     def _ask(self) -> None:
@@ -145,18 +145,18 @@ class SavePanel(Panel):
         if not path.is_file():
             self._save(path)
             return
-        source = self.session.model.path
+        source = self._session.model.path
         own = source is not None and source.exists() and source.samefile(path)
         text = (
             f"{path.name} {'is the file that this model was opened from' if own else 'exists already'}. Overwrite it?"
         )
-        self._question.ask(text, "Overwrite", self.guarded(lambda: self._save(path)))
+        self._question.ask(text, "Overwrite", self._guarded(lambda: self._save(path)))
 
     def _save(self, path: Path) -> None:
-        model = self.session.model
+        model = self._session.model
 
         def done(_: object) -> None:
-            self.session.saved = model
-            self.say(f"Saved {path}.")
+            self._session.saved = model
+            self._say(f"Saved {path}.")
 
-        self.run_task(f"Saving {path.name}", lambda: model.save(path), done)
+        self._run_task(f"Saving {path.name}", lambda: model.save(path), done)

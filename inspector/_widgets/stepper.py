@@ -30,7 +30,7 @@ class StepperPanel(Panel):
         self.stepper: Stepper | None = None
         self._conditions: Conditions = session.conditions
         self._breakpoints: dict[str, None] = {}
-        act = self.guarded
+        act = self._guarded
         self._count = labelled("Nodes", ipywidgets.BoundedIntText(1, min=1, max=10**6), 70)
         self._step = button("Step", act(lambda: self._advance(self._count.value)), primary=True)
         self._continue = button("Continue", act(lambda: self._advance(None)), tooltip="Run to the next break")
@@ -45,25 +45,25 @@ class StepperPanel(Panel):
         self._with = labelled("with", ipywidgets.Text("0", placeholder="a number, or a .npy file"), 170)
         self._replacing = row(self._what, self._with, button("Replace value", act(self._replace)))
         self._results = styled(column(self._table, self._replacing, self._viewer), "oi-result")
-        self.set_body(
+        self._set_body(
             row(self._step, self._count, self._continue, self._restart, self._on_nan),
             row(self._toggle, self._clear, styled(self._breaks, "oi-grow")),
             self._stale,
             self._state,
             self._results,
         )
-        self.follow(self._show_breakpoints, "model", "selected")
-        self.follow(self._show_state, "model", "inputs", "runtime")
-        self.follow(self._follow_selection, "selected_tensor")
+        self._follow(self._show_breakpoints, "model", "selected")
+        self._follow(self._show_state, "model", "inputs", "runtime")
+        self._follow(self._follow_selection, "selected_tensor")
 
     def _outdated(self) -> str:
         if self.stepper is None:
             return ""
-        conditions = Conditions(self.session.reference, self._conditions.inputs, self._conditions.runtime)
-        return self.session.what_changed(self.stepper.model, conditions)
+        conditions = Conditions(self._session.reference, self._conditions.inputs, self._conditions.runtime)
+        return self._session.what_changed(self.stepper.model, conditions)
 
     def _toggle_breakpoint(self) -> None:
-        name = str(self.session.selected)
+        name = str(self._session.selected)
         if name in self._breakpoints:
             del self._breakpoints[name]
         else:
@@ -75,7 +75,7 @@ class StepperPanel(Panel):
         self._show_breakpoints()
 
     def _show_breakpoints(self) -> None:
-        selected, nodes = self.session.selected, self.session.model._document.nodes
+        selected, nodes = self._session.selected, self._session.model._document.nodes
         self._breakpoints = {name: None for name in self._breakpoints if name in nodes}
         verb = "Remove the break before" if selected in self._breakpoints else "Break before"
         self._toggle.description = self._toggle.tooltip = f"{verb} the selected node"
@@ -86,13 +86,13 @@ class StepperPanel(Panel):
     def _reset(self) -> None:
         self._cancel("")
         self.stepper = None
-        self.session.drop_overlay(_OVERLAY)
+        self._session.drop_overlay(_OVERLAY)
         self._show_state()
 
     def _advance(self, nodes: int | None) -> None:
         if self._outdated():
             self._reset()
-        model, conditions, current = self.session.model, self.session.conditions, self.stepper
+        model, conditions, current = self._session.model, self._session.conditions, self.stepper
         breakpoints, on_nan = list(self._breakpoints), self._on_nan.value
 
         def work() -> tuple[Stepper, Step | InspectorError]:
@@ -108,13 +108,13 @@ class StepperPanel(Panel):
             self._conditions = self._conditions if current else conditions
             self._show_state(outcome if isinstance(outcome, Step) else None)
             if isinstance(outcome, InspectorError):
-                self.show_error(outcome)
+                self._show_error(outcome)
             if not self._outdated():
                 reached = isinstance(outcome, Step) and outcome.reason != "breakpoint" and outcome.nodes
-                self.session.selected = reached[-1] if reached else self.stepper.next_node
-                self.session.show_overlay(_OVERLAY, self.stepper._overlay())
+                self._session.selected = reached[-1] if reached else self.stepper.next_node
+                self._session.show_overlay(_OVERLAY, self.stepper._overlay())
 
-        self.run_task("Running", work, done)
+        self._run_task("Running", work, done)
 
     def _show_state(self, latest: Step | None = None) -> None:
         stepper, outdated = self.stepper, self._outdated()
@@ -135,11 +135,11 @@ class StepperPanel(Panel):
 
     def _pick(self, tensor: str) -> None:
         self._show_value(tensor)
-        if tensor in self.session.model._shapes.types:
-            self.session.select_tensor(tensor)
+        if tensor in self._session.model._shapes.types:
+            self._session.select_tensor(tensor)
 
     def _follow_selection(self) -> None:
-        tensor = self.session.selected_tensor
+        tensor = self._session.selected_tensor
         if self.stepper and tensor and tensor != self._table.selected and tensor in self.stepper._store:
             self._show_value(tensor)
 
@@ -157,10 +157,10 @@ class StepperPanel(Panel):
         def done(_: object) -> None:
             self._show_state()
             self._show_value(tensor)
-            self.session.offer_overlay(_OVERLAY, stepper._overlay())
-            self.say(f"Replaced {tensor!r} in this run. The model itself is unchanged.")
+            self._session.offer_overlay(_OVERLAY, stepper._overlay())
+            self._say(f"Replaced {tensor!r} in this run. The model itself is unchanged.")
 
-        self.run_task("Replacing", lambda: stepper.replace(tensor, change(stepper[tensor])), done)
+        self._run_task("Replacing", lambda: stepper.replace(tensor, change(stepper[tensor])), done)
 
 
 def _replacement(what: str, text: str) -> Callable[[Any], Any]:

@@ -22,13 +22,13 @@ class SurgeryPanel(Panel):
         self._choice = labelled("Edit", ipywidgets.Dropdown(), 240)
         self._about, self._fields = Text(muted=True), column()
         self._suggested: list[str] = []  # what each field was filled in with
-        self._undo = button("Undo", self.guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
-        on_change(self._group, self.guarded(lambda _: self._list_edits()))
-        on_change(self._choice, self.guarded(lambda _: self._build()))
-        apply = button("Apply edit", self.guarded(self._apply), primary=True)
-        self.set_body(row(self._group, self._choice), self._about, self._fields, row(apply, self._undo))
+        self._undo = button("Undo", self._guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
+        on_change(self._group, self._guarded(lambda _: self._list_edits()))
+        on_change(self._choice, self._guarded(lambda _: self._build()))
+        apply = button("Apply edit", self._guarded(self._apply), primary=True)
+        self._set_body(row(self._group, self._choice), self._about, self._fields, row(apply, self._undo))
         self._list_edits()
-        self.follow(self._fill, "model", "selected", "selected_tensor")
+        self._follow(self._fill, "model", "selected", "selected_tensor")
 
     @property
     def _form(self) -> Form:
@@ -47,37 +47,37 @@ class SurgeryPanel(Panel):
         self._suggested = [""] * len(self._form.entries)
         pieces = (getattr(Editor, self._form.method).__doc__ or "").split("`")
         self._about.set(*(tag("code", piece) if at % 2 else piece for at, piece in enumerate(pieces)))
-        if self.session.model is not None:
+        if self._session.model is not None:
             self._fill()
 
     def _fill(self) -> None:
         """Follow the selection. What the user has typed stays until the suggestion for that field changes."""
-        self._undo.disabled = not self.session.editor._steps
+        self._undo.disabled = not self._session.editor._steps
         for at, (entry, control) in enumerate(zip(self._form.entries, self._fields.children)):
-            if entry.options and (options := entry.options(self.session)) != control.options:
+            if entry.options and (options := entry.options(self._session)) != control.options:
                 chosen, control.options = control.value, options
                 if entry.is_closed:
                     control.value = chosen if chosen in options else next(iter(options), None)
-            suggested = entry.default(self.session) or ""
+            suggested = entry.default(self._session) or ""
             if suggested != self._suggested[at] and (not entry.is_closed or suggested in control.options):
                 control.value = suggested
             self._suggested[at] = suggested
 
     def _apply(self) -> None:
-        editor, edit = self.session.editor, self._form.edit([field.value or "" for field in self._fields.children])
+        editor, edit = self._session.editor, self._form.edit([field.value or "" for field in self._fields.children])
         if edit.method == "to_float16":
-            edit = Edit(edit.method, edit.args, {**edit.options, "inputs": self.session.inputs})
+            edit = Edit(edit.method, edit.args, {**edit.options, "inputs": self._session.inputs})
         before = editor.model._document
 
         def done(_: object) -> None:
             after = editor.model._document
             if after is before:
-                self.say(f"{edit.method} found nothing to change.", "info")
+                self._say(f"{edit.method} found nothing to change.", "info")
             else:
                 nodes = f" {len(before.nodes):,} nodes became {len(after.nodes):,}."
-                self.say(f"Applied {editor.edits[-1]!r}.{nodes if len(before.nodes) != len(after.nodes) else ''}")
+                self._say(f"Applied {editor.edits[-1]!r}.{nodes if len(before.nodes) != len(after.nodes) else ''}")
 
-        self.run_task(self._form.label, lambda: getattr(editor, edit.method)(*edit.args, **edit.options), done)
+        self._run_task(self._form.label, lambda: getattr(editor, edit.method)(*edit.args, **edit.options), done)
 
 
 def _control(entry: Entry) -> ipywidgets.DOMWidget:

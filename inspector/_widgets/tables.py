@@ -14,13 +14,13 @@ from inspector._widgets.table import Table
 class NodesPanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._table = Table(on_select=self.guarded(lambda name: setattr(session, "selected", name)))
-        self.set_body(self._table)
-        self.follow(self._redraw, "model")
-        self.follow(lambda: setattr(self._table, "selected", session.selected), "selected")
+        self._table = Table(on_select=self._guarded(lambda name: setattr(session, "selected", name)))
+        self._set_body(self._table)
+        self._follow(self._redraw, "model")
+        self._follow(lambda: setattr(self._table, "selected", session.selected), "selected")
 
     def _redraw(self) -> None:
-        model = self.session.model
+        model = self._session.model
         nodes = model.nodes()
         made = [", ".join(str(model._type(tensor)) for tensor in outputs if tensor) for outputs in nodes["outputs"]]
         self._table.set_frame(nodes.assign(output=made)[["op", "module", "output", "attributes"]])
@@ -30,13 +30,13 @@ class TensorsPanel(Panel):
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._table = Table(
-            on_select=self.guarded(session.select_tensor),
+            on_select=self._guarded(session.select_tensor),
             formats={"shape": shape_text, "strides": shape_text, "bytes": _size_text},
             hints={"strides": STRIDES_NOTE, "size": "The number of elements"},
         )
-        self.set_body(self._table, Text(STRIDES_NOTE, muted=True))
-        self.follow(lambda: self._table.set_frame(session.model.tensors().drop(columns="producer")), "model")
-        self.follow(lambda: setattr(self._table, "selected", session.selected_tensor), "selected_tensor")
+        self._set_body(self._table, Text(STRIDES_NOTE, muted=True))
+        self._follow(lambda: self._table.set_frame(session.model.tensors().drop(columns="producer")), "model")
+        self._follow(lambda: setattr(self._table, "selected", session.selected_tensor), "selected_tensor")
 
 
 def _size_text(count: Any) -> str:

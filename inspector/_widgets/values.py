@@ -21,19 +21,19 @@ class ValuesPanel(Panel):
         self._trace: tuple[Trace, Conditions] | None = None
         self._shown: tuple[object, ...] = ()
         self._tensor = styled(labelled("Tensor", ipywidgets.Dropdown()), "oi-grow")
-        on_change(self._tensor, self.guarded(lambda name: setattr(session, "selected_tensor", name)))
-        self._run = button("Run the model", self.guarded(self._start_trace), primary=True)
+        on_change(self._tensor, self._guarded(lambda name: setattr(session, "selected_tensor", name)))
+        self._run = button("Run the model", self._guarded(self._start_trace), primary=True)
         self._viewer, self._findings = Viewer(self), Text()
-        self.set_body(row(self._tensor, self._run), self._viewer, self._findings)
-        self.follow(self._list_tensors, "model", "selected", "selected_tensor")
-        self.follow(self._redraw, "selected_tensor", *VERDICT_TRAITS)
+        self._set_body(row(self._tensor, self._run), self._viewer, self._findings)
+        self._follow(self._list_tensors, "model", "selected", "selected_tensor")
+        self._follow(self._redraw, "selected_tensor", *VERDICT_TRAITS)
 
     def _list_tensors(self) -> None:
-        model, chosen = self.session.model, self.session.selected_tensor
-        if self.session.selected is None:
+        model, chosen = self._session.model, self._session.selected_tensor
+        if self._session.selected is None:
             roles = dict.fromkeys(model.inputs, "input") | dict.fromkeys(model.outputs, "output")
         else:
-            node = model._document.node(self.session.selected)
+            node = model._document.node(self._session.selected)
             opset = model._document.opsets.get(node.domain)
             roles = {name: f"input {input_label(node, at, opset)}" for at, name in enumerate(node.inputs) if name}
             roles |= {name: "output" for name in node.outputs if name}
@@ -43,7 +43,7 @@ class ValuesPanel(Panel):
             self._tensor.value = chosen
 
     def _redraw(self) -> None:
-        session, name = self.session, self.session.selected_tensor
+        session, name = self._session, self._session.selected_tensor
         document, verdict = session.model._document, session.verdict
         if self._trace and session.what_changed(self._trace[0].model, self._trace[1]):
             self._trace = None
@@ -72,7 +72,7 @@ class ValuesPanel(Panel):
             self._viewer.explain(tag("b", name), f"  {session.model._type(name)}", hint)
 
     def _start_trace(self) -> None:
-        model, conditions = self.session.model, self.session.conditions
+        model, conditions = self._session.model, self._session.conditions
 
         def work() -> tuple[Trace, InspectorError | None]:
             try:
@@ -87,8 +87,8 @@ class ValuesPanel(Panel):
             self._trace = (result, conditions)
             self._redraw()
             if self._trace:
-                self.session.offer_overlay("NaN", result._overlay())
+                self._session.offer_overlay("NaN", result._overlay())
             if failure:
-                self.say(str(failure).partition("\n")[0] + " The values before it can be looked at.", "bad")
+                self._say(str(failure).partition("\n")[0] + " The values before it can be looked at.", "bad")
 
-        self.run_task("Running", work, done)
+        self._run_task("Running", work, done)

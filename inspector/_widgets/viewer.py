@@ -31,7 +31,7 @@ class Viewer(ipywidgets.VBox):
         self._window: Window
         self._reference = ""
         self._sliders: list[ipywidgets.IntSlider] = []
-        act = panel.guarded
+        act = panel._guarded
         self._title, self._readout, self._statistics = Text(), Text(), Text()
         self._exact = styled(Text(), "oi-exact-tables")
         self._down = labelled("Rows", ipywidgets.Dropdown(), 136)
@@ -77,7 +77,7 @@ class Viewer(ipywidgets.VBox):
                 theirs = None
             return Survey.of(np.asarray(ours), theirs), remark
 
-        self._panel.run_task("Reading values", work, lambda found: self._show(name, reference, *found), lane="viewer")
+        self._panel._run_task("Reading values", work, lambda found: self._show(name, reference, *found), lane="viewer")
 
     def _show(self, name: str, reference: str, survey: Survey | None, remark: str) -> None:
         if survey is None:
@@ -145,7 +145,7 @@ class Viewer(ipywidgets.VBox):
 
     def _slider(self, axis: int) -> ipywidgets.IntSlider:
         slider = labelled(f"axis {axis}", ipywidgets.IntSlider(continuous_update=False), 220)
-        on_change(slider, self._panel.guarded(lambda at: self._go(cursor=self._window.moved({axis: at}).cursor)))
+        on_change(slider, self._panel._guarded(lambda at: self._go(cursor=self._window.moved({axis: at}).cursor)))
         return slider
 
     def _describe_cursor(self) -> None:

@@ -39,10 +39,10 @@ class _Mounted:
         return panel
 
     def of(self, workbench: Workbench) -> Any:
-        with workbench.session.lock:
+        with workbench._session.lock:
             if self._kind not in workbench._panels:
                 kind = getattr(import_module(f"inspector._widgets.{self._module}"), self._kind)
-                workbench._panels[self._kind] = kind(workbench.session)
+                workbench._panels[self._kind] = kind(workbench._session)
             return workbench._panels[self._kind]
 
 
@@ -92,38 +92,38 @@ class Workbench(Panel):
         self._title, self._verdict = styled(Text(), "oi-grow", "oi-name"), Text()
         self._toggles = {name: ipywidgets.ToggleButton(description=label) for label, name in _DRAWERS.items()}
         for name, toggle in self._toggles.items():
-            on_change(toggle, self.guarded(partial(self._toggled, name)))
-        self._undo = button("Undo", self.guarded(lambda: session.editor.undo()))
-        self._redo = button("Redo", self.guarded(lambda: session.editor.redo()))
-        self._compare = button("Compare", self.guarded(self._start_comparing), primary=True)
+            on_change(toggle, self._guarded(partial(self._toggled, name)))
+        self._undo = button("Undo", self._guarded(lambda: session.editor.undo()))
+        self._redo = button("Redo", self._guarded(lambda: session.editor.redo()))
+        self._compare = button("Compare", self._guarded(self._start_comparing), primary=True)
         actions = (*self._toggles.values(), self._undo, self._redo, self._verdict, self._compare)
         self._drawer, self._main = styled(column(), "oi-drawer"), column()
-        self.set_body(styled(row(self._title, *actions), "oi-toolbar"), self._drawer, self._main)
+        self._set_body(styled(row(self._title, *actions), "oi-toolbar"), self._drawer, self._main)
         self.add_class("oi-workbench")
         self._open_drawer("file" if session.model is None else None)
-        self.follow(self._mount, "editor")
-        self.follow(self._show_state, "saved", *VERDICT_TRAITS)
-        self.follow(self._offer_overlays, "model")
+        self._follow(self._mount, "editor")
+        self._follow(self._show_state, "saved", *VERDICT_TRAITS)
+        self._follow(self._offer_overlays, "model")
 
     @property
     def editor(self) -> Editor | None:
         """The editor of the open model. Edits made through it show at once."""
-        return self.session.editor
+        return self._session.editor
 
     @property
     def selected(self) -> str | None:
         """The selected node's name. Assign one to select it in every panel."""
-        return self.session.selected
+        return self._session.selected
 
     @selected.setter
     def selected(self, name: str | None) -> None:
-        with self.session.lock:
-            self.session.selected = None if name is None else self._document().node(name).name
+        with self._session.lock:
+            self._session.selected = None if name is None else self._document().node(name).name
 
     @property
     def result(self) -> Comparison | None:
         """The latest comparison. It is out of date where `result.model is not editor.model`."""
-        return self.session.verdict and self.session.verdict.comparison
+        return self._session.verdict and self._session.verdict.comparison
 
     def compare(self) -> Comparison:
         """Do what the Compare button does, and wait for the result."""
@@ -133,26 +133,26 @@ class Workbench(Panel):
         """Colour the graph by a Series or dict by node name, or by a result."""
         overlay = as_overlay(values, title)
         overlay.check(self._document().nodes)
-        self.session.show_overlay(title or overlay.title, overlay, lasting=not hasattr(values, "model"))
+        self._session.show_overlay(title or overlay.title, overlay, lasting=not hasattr(values, "model"))
 
     def close(self) -> None:
         """Take the workbench off the page and let go of its results. Jupyter keeps a widget alive until then."""
         is_open = self.comm is not None and hasattr(self, "_panels")
         super().close()
         if is_open:
-            self.session.unobserve_all()
-            self.session.verdict = self.session.comparison = None
+            self._session.unobserve_all()
+            self._session.verdict = self._session.comparison = None
             for panel in self._panels.values():
                 panel._cancel()
-            _close_all([vars(self), self.session._styles])
+            _close_all([vars(self), self._session._styles])
 
     def __repr__(self) -> str:
-        return "<Workbench>" if self.editor is None else "<Workbench of {}: {}>".format(*model_title(self.session))
+        return "<Workbench>" if self.editor is None else "<Workbench of {}: {}>".format(*model_title(self._session))
 
     def _document(self) -> Any:
-        if self.session.model is None:
+        if self._session.model is None:
             raise InspectorError("No model is open. Choose a file in the workbench, or give one to oi.explore.")
-        return self.session.model._document
+        return self._session.model._document
 
     def _panel(self, name: str) -> Any:
         return vars(Workbench)[name].of(self)
@@ -161,7 +161,7 @@ class Workbench(Panel):
         return Tabs({title: partial(self._panel, name) for title, name in panels.items()})
 
     def _mount(self) -> None:
-        if self.session.model is not None and self._pages is None:
+        if self._session.model is not None and self._pages is None:
             self._pages = self._tabs(_PAGES)
             upper = ipywidgets.Box((self._tabs(_PICTURES), self._panel("attributes")), _dom_classes=("oi-upper",))
             self._main.children = (upper, self._pages)
@@ -177,7 +177,7 @@ class Workbench(Panel):
         set_visible(self._drawer, wanted is not None)
 
     def _show_state(self) -> None:
-        session = self.session
+        session = self._session
         for control in (self._toggles["inputs"], self._toggles["save"], self._compare):
             control.disabled = session.model is None
         self._undo.disabled = not (session.editor and session.editor.edits)
@@ -192,23 +192,23 @@ class Workbench(Panel):
 
     def _offer_overlays(self) -> None:
         """Those that need no run. The findings panel replaces the model's own findings by those of `oi.lint`."""
-        editor = self.session.editor
+        editor = self._session.editor
         if editor and any(finding.node for finding in editor.model.findings):
-            self.session.offer_overlay("Findings", findings_overlay(editor.model.findings))
+            self._session.offer_overlay("Findings", findings_overlay(editor.model.findings))
         if editor and editor.edits:
             from inspector._edit.diff import diff
 
-            self.session.offer_overlay("Edits", diff(editor.original, editor.model)._overlay())
+            self._session.offer_overlay("Edits", diff(editor.original, editor.model)._overlay())
 
     def _start_comparing(self) -> None:
         assert self._pages is not None
-        if self.session.reference is None and not self.session.editor.edits:
+        if self._session.reference is None and not self._session.editor.edits:
             self._open_drawer("inputs")
-            self._panel("inputs").say("Choose a reference to compare with.", "info")
+            self._panel("inputs")._say("Choose a reference to compare with.", "info")
             return
         self._pages.bring_forward("Comparison")
         panel = self._panel("comparison")
-        panel.guarded(panel._start)()
+        panel._guarded(panel._start)()
 
 
 def _close_all(value: object) -> None:

@@ -298,7 +298,7 @@ def test_two_workbenches_keep_to_themselves_and_follow_the_theme(lab):
     second.get_by_label("mode", exact=True).select_option("cubic")
     lab.wait_for("[(b.selected, len(b.editor.edits)) for b in (first, second)]", [(None, 0), ("up", 1)])
     expect(first.get_by_role("button", name="Undo", exact=True)).to_be_disabled()
-    lab.run("second.session.select_tensor('weight')")
+    lab.run("second._session.select_tensor('weight')")
     open_tab(second, "Values")
     label = second.locator(".oi-values text").first
     expect(label).to_have_css("fill", re.compile(r"rgba?\(0, 0, 0"))

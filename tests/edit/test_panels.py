@@ -50,7 +50,7 @@ def submit(panel, method, typed):
     panel._group.value, panel._choice.value = next((g, f) for g in FORMS for f in FORMS[g] if f.method == method)
     for control in panel._fields.children:
         control.value = typed.get(control.description, control.value)
-    panel.guarded(panel._apply)()
+    panel._guarded(panel._apply)()
     panel._wait()
     return panel._status.message
 

@@ -24,7 +24,7 @@ def field(panel, name):
 
 
 def attributes(panel, node):
-    return panel.session.model.nodes().loc[node, "attributes"]
+    return panel._session.model.nodes().loc[node, "attributes"]
 
 
 def test_the_form_is_made_for_the_operator():
@@ -39,15 +39,15 @@ def test_the_form_is_made_for_the_operator():
 
 def test_looking_at_nodes_edits_nothing():
     panel = form(upsampler(), "up")
-    for name in (*panel.session.model.nodes().index, None):
-        panel.session.selected = name
-    assert (panel.session.editor.edits, message(panel)) == ((), "")
+    for name in (*panel._session.model.nodes().index, None):
+        panel._session.selected = name
+    assert (panel._session.editor.edits, message(panel)) == ((), "")
 
 
 def test_a_choice_applies_at_once_and_follows_undo_and_clearing():
     panel = form(upsampler(), "up")
     enter(panel, "mode", "linear")
-    assert panel.session.editor.edits == (oi.Edit("set_attributes", ("up",), {"mode": "linear"}),)
+    assert panel._session.editor.edits == (oi.Edit("set_attributes", ("up",), {"mode": "linear"}),)
     press(panel, "Undo")
     assert control(panel, "mode").value == "nearest"
     press_in_field(panel, "mode", "×")
@@ -61,7 +61,7 @@ def press_in_field(panel, name, label):
 def test_a_constant_input_is_edited_like_an_attribute():
     panel = form(upsampler(), "up")
     enter(panel, "scales", "1 1 3 .5")
-    assert panel.session.model.tensors().loc["out", "shape"] == ("batch", 3, 18, 3)
+    assert panel._session.model.tensors().loc["out", "shape"] == ("batch", 3, 18, 3)
 
 
 @pytest.mark.parametrize(("text", "reason"), [("1, x", "takes whole numbers"), ("0, 0", "strides")])
@@ -69,7 +69,7 @@ def test_a_bad_value_is_marked_and_changes_nothing(text, reason):
     panel = form(upsampler(), "conv")
     enter(panel, "strides", text)
     assert reason in message(panel) and "oi-refused" in field(panel, "strides")._dom_classes
-    assert panel.session.editor.edits == ()
+    assert panel._session.editor.edits == ()
     enter(panel, "dilations", "2, 2")
     assert attributes(panel, "conv") == {"pads": (1, 1, 1, 1), "dilations": (2, 2)}
     assert control(panel, "strides").value == ""
@@ -79,7 +79,7 @@ def test_values_that_are_only_valid_together_can_be_entered_one_after_the_other(
     text = "g (float[1, 1, 8] x) => (float[1, 1, ?] y) { [pool] p = MaxPool <kernel_shape = [1]> (x)  y = Add (p, x) }"
     panel = form(parse(text), "pool")
     enter(panel, "kernel_shape", "3")  # alone, it leaves 6 values to be added to 8
-    assert message(panel) and not panel.session.editor.edits
+    assert message(panel) and not panel._session.editor.edits
     enter(panel, "pads", "1, 1")
     assert attributes(panel, "pool") == {"kernel_shape": (3,), "pads": (1, 1)}
 
@@ -90,9 +90,9 @@ def test_all_gives_every_node_of_the_operator_the_value_in_one_step():
     panel = form(parse(text), "a")
     press_in_field(panel, "alpha", "all")
     assert [attributes(panel, name) for name in "abcd"] == [{"alpha": 0.5}] * 3 + [{}]
-    panel.session.editor.undo()
-    assert not panel.session.editor.edits
-    panel.session.selected = "d"
+    panel._session.editor.undo()
+    assert not panel._session.editor.edits
+    panel._session.selected = "d"
     assert not controls(panel, "all")
 
 

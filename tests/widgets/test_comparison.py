@@ -28,7 +28,7 @@ def bench():
 def test_a_mismatch_selects_the_culprit_and_colours_the_graph(bench):
     result = bench.compare()
     assert (result.verdict, result is bench.result, bench.selected) == ("mismatch", True, "up")
-    assert bench.session.overlay == "Error" and "NaN" in bench.session.overlays
+    assert bench._session.overlay == "Error" and "NaN" in bench._session.overlays
     assert " ".join(result.summary.split()) in words(bench.comparison)
     assert bench.comparison._details._layer_table.selected == "large"
 
@@ -39,7 +39,7 @@ def test_the_plots_follow_the_selection(bench):
     bench.comparison._wait()
     survey = bench.comparison._details._viewer._survey
     assert np.array_equal(survey.ours, oi.run(result.model, IMAGE)["out"])
-    assert np.array_equal(survey.theirs, bench.session.reference(IMAGE).detach())
+    assert np.array_equal(survey.theirs, bench._session.reference(IMAGE).detach())
 
 
 def test_repair_is_one_step_that_can_be_undone(bench):
@@ -48,7 +48,7 @@ def test_repair_is_one_step_that_can_be_undone(bench):
     assert bench.result.verdict == "match" and bench.result.model is bench.editor.model
     assert bench.editor.model.nodes().loc["up", "attributes"]["mode"] == "linear"
     assert "set_attributes('up', mode='linear')" in message(bench.comparison)
-    assert {"Error", "Edits"} <= set(bench.session.overlays)
+    assert {"Error", "Edits"} <= set(bench._session.overlays)
     press(bench.comparison, "Undo repair")
     assert (bench.editor.edits, bench.result.verdict) == ((), "mismatch")
     assert not controls(bench.comparison, "Undo repair")
@@ -64,21 +64,21 @@ def test_repair_is_one_step_that_can_be_undone(bench):
 )
 def test_a_result_that_no_longer_holds_is_marked_and_cannot_be_repaired(bench, change, reason):
     bench.compare()
-    change(bench.session)
+    change(bench._session)
     assert f"Out of date. {reason}" in words(bench.comparison) and "was mismatch" in words(bench)
     assert control(bench.comparison, "Repair").disabled
-    assert "Error" not in bench.session.overlays
+    assert "Error" not in bench._session.overlays
 
 
 def test_undo_makes_a_result_current_again(bench):
     bench.compare()
     bench.editor.set_attributes("up", mode="cubic")
     press(bench, "Undo")
-    assert "Out of date" not in words(bench.comparison) and bench.session.overlay == "Error"
+    assert "Out of date" not in words(bench.comparison) and bench._session.overlay == "Error"
 
 
 def test_after_an_edit_the_reference_does_not_run_again_unless_a_cell_may_have_changed_it(bench, cell):
-    module = bench.session.reference
+    module = bench._session.reference
     bench.compare()
     runs = len(module.runs)
     bench.editor.set_attributes("up", mode="linear")
@@ -133,7 +133,7 @@ def test_made_up_inputs_follow_the_input_sizes():
 
 def test_a_tolerance_that_is_typed_while_the_model_runs_is_used(bench):
     panel = bench.comparison
-    with bench.session.lock:  # keeps the result from arriving
+    with bench._session.lock:  # keeps the result from arriving
         control(panel, "Compare").click()
         control(panel, "atol").value = "100"
     panel._wait()

@@ -21,17 +21,17 @@ def until_cancelled(started):
 
 
 def test_an_error_appears_in_the_panel_until_the_next_action(panel):
-    panel.guarded(lambda: panel.session.editor.remove("nothing"))()
+    panel._guarded(lambda: panel._session.editor.remove("nothing"))()
     assert "no node 'nothing'" in message(panel) and "details" not in panel._status.message
-    panel.guarded(lambda: 1 / 0)()
+    panel._guarded(lambda: 1 / 0)()
     assert "ZeroDivisionError" in panel._status.message["details"]
-    panel.guarded(lambda: None)()
+    panel._guarded(lambda: None)()
     assert message(panel) == ""
 
 
 def test_cancel_stops_the_work_and_drops_its_result(panel):
     started, results = threading.Event(), []
-    panel.run_task("Starting", lambda: until_cancelled(started), results.append)
+    panel._run_task("Starting", lambda: until_cancelled(started), results.append)
     started.wait()
     assert panel._status.task == {"label": "Working", "done": 1, "total": 4}
     panel._on_status(None, "cancel", None)
@@ -41,28 +41,28 @@ def test_cancel_stops_the_work_and_drops_its_result(panel):
 
 def test_a_new_task_replaces_the_old_one_without_a_word(panel):
     started, results = threading.Event(), []
-    panel.run_task("Old", lambda: until_cancelled(started), results.append)
+    panel._run_task("Old", lambda: until_cancelled(started), results.append)
     started.wait()
-    panel.run_task("New", lambda: "new", results.append)
+    panel._run_task("New", lambda: "new", results.append)
     panel._wait()
     assert (results, message(panel)) == (["new"], "")
 
 
 def test_a_covered_panel_redraws_once_when_it_comes_into_sight(panel):
     seen = []
-    panel.follow(lambda: seen.append(panel.session.selected), "selected")
+    panel._follow(lambda: seen.append(panel._session.selected), "selected")
     panel._cover(True)
-    panel.session.selected = "conv"
-    panel.session.selected = "up"
+    panel._session.selected = "conv"
+    panel._session.selected = "up"
     panel._cover(False)
     assert seen == [None, "up"]
 
 
 def test_a_panel_waits_for_a_model():
     panel, seen = Panel(Session()), []
-    panel.follow(lambda: seen.append(panel.session.model.inputs), "model")
+    panel._follow(lambda: seen.append(panel._session.model.inputs), "model")
     assert (words(panel), seen) == ("Open a model first.", [])
-    panel.session.open(upsampler())
+    panel._session.open(upsampler())
     assert (words(panel), seen) == ("", [("image",)])
 
 
@@ -95,7 +95,7 @@ def test_an_edit_withdraws_measures_and_the_active_one_returns_when_measured_aga
 
 
 def test_an_edit_in_one_thread_and_a_click_in_another_do_not_lock_each_other_out(panel):
-    editor, notified = panel.session.editor, threading.Event()
+    editor, notified = panel._session.editor, threading.Event()
     editor._observers.insert(0, notified.set)
     cell = threading.Thread(target=lambda: editor.set_attributes("up", mode="linear"), daemon=True)
 
@@ -104,8 +104,8 @@ def test_an_edit_in_one_thread_and_a_click_in_another_do_not_lock_each_other_out
         notified.wait()
         editor.undo()
 
-    clicking = threading.Thread(target=panel.guarded(click), daemon=True)
+    clicking = threading.Thread(target=panel._guarded(click), daemon=True)
     clicking.start()
     clicking.join(20)
     cell.join(20)
-    assert not clicking.is_alive() and panel.session.model is editor.original
+    assert not clicking.is_alive() and panel._session.model is editor.original

@@ -27,10 +27,10 @@ def test_a_file_is_chosen_from_what_is_offered_and_its_sizes_set():
     enter(panel, "File", "models/")
     enter(panel, "File", *control(panel, "File").options)
     press(panel, "Open")
-    assert (mode(panel.session.model), control(panel, "image").value) == ("cubic", "batch, 2, 6, 6")
+    assert (mode(panel._session.model), control(panel, "image").value) == ("cubic", "batch, 2, 6, 6")
     enter(panel, "image", "8x2x6x6")
     press(panel, "Set sizes")
-    assert panel.session.model.tensors().loc["out", "shape"] == (8, 3, 12, 12)
+    assert panel._session.model.tensors().loc["out", "shape"] == (8, 3, 12, 12)
 
 
 @pytest.mark.parametrize("name", ["notes.txt", "missing.onnx"])
@@ -38,24 +38,24 @@ def test_a_bad_file_is_named_and_the_open_model_stays(name):
     panel = FilePanel(Session("net.onnx"))
     enter(panel, "File", name)
     press(panel, "Open")
-    assert name in message(panel) and panel.session.model.path.name == "net.onnx"
+    assert name in message(panel) and panel._session.model.path.name == "net.onnx"
 
 
 def test_opening_asks_before_it_discards_edits():
     panel = FilePanel(Session("net.onnx"))
-    panel.session.editor.set_attributes("up", mode="linear")
+    panel._session.editor.set_attributes("up", mode="linear")
     enter(panel, "File", "models/other.onnx")
     press(panel, "Open")
-    assert "not saved" in words(panel) and mode(panel.session.model) == "linear"
+    assert "not saved" in words(panel) and mode(panel._session.model) == "linear"
     press(panel, "Discard and open")
-    assert mode(panel.session.model) == "cubic"
+    assert mode(panel._session.model) == "cubic"
 
 
 def test_saving_suggests_a_new_name_and_asks_before_it_overwrites():
     panel = SavePanel(Session("net.onnx"))
-    panel.session.editor.set_attributes("up", mode="linear")
+    panel._session.editor.set_attributes("up", mode="linear")
     press(panel, "Save")
-    assert mode("net.edited.onnx") == "linear" and not panel.session.has_unsaved_edits
+    assert mode("net.edited.onnx") == "linear" and not panel._session.has_unsaved_edits
     enter(panel, "Save as", "net.onnx")
     press(panel, "Save")
     assert "was opened from" in words(panel)
@@ -68,7 +68,7 @@ def test_saving_suggests_a_new_name_and_asks_before_it_overwrites():
 
 def test_a_save_that_fails_leaves_the_edits_unsaved():
     panel = SavePanel(Session("net.onnx"))
-    panel.session.editor.set_attributes("up", mode="linear")
+    panel._session.editor.set_attributes("up", mode="linear")
     enter(panel, "Save as", "nowhere/net.onnx")
     press(panel, "Save")
-    assert "no folder" in message(panel) and panel.session.has_unsaved_edits
+    assert "no folder" in message(panel) and panel._session.has_unsaved_edits

@@ -28,7 +28,7 @@ def test_a_failing_node_is_selected_and_its_input_can_be_replaced():
     panel = StepperPanel(Session(model, inputs=(X, 5)))
     press(panel, "Continue")
     assert "Gather 'pick' failed" in message(panel)
-    assert panel.session.selected == "pick"
+    assert panel._session.selected == "pick"
     enter(panel, "with", "one")
     press(panel, "Replace value")
     assert "not a number" in message(panel)

@@ -38,8 +38,8 @@ def test_an_activation_needs_a_run_opens_at_its_nan_and_goes_with_an_edit():
     panel = showing("y", inputs=x)
     press(panel, "Run the model")
     assert control(panel, "Index").value == "1, 0, 2" and "value NaN" in words(panel)
-    assert panel.session.overlays["NaN"]["log"]
-    panel.session.editor.replace("log", "Abs")
+    assert panel._session.overlays["NaN"]["log"]
+    panel._session.editor.replace("log", "Abs")
     assert "NaN" not in words(panel) and controls(panel, "Run the model")
 
 

@@ -23,7 +23,7 @@ def test_each_panel_lives_through_opening_selecting_and_editing(name):
     bench = oi.explore()
     panel = getattr(bench, name)
     assert isinstance(panel, Panel) and panel is getattr(bench, name)
-    bench.session.open(upsampler())
+    bench._session.open(upsampler())
     bench.selected = "up"
     bench.editor.remove("up")
     bench.editor.undo()
@@ -43,18 +43,18 @@ def test_a_given_editor_is_continued():
     editor = oi.Editor(upsampler())
     editor.set_attributes("up", mode="linear")
     bench = oi.explore(editor)
-    assert bench.editor is editor and list(bench.session.overlays["Edits"].index) == ["up"]
+    assert bench.editor is editor and list(bench._session.overlays["Edits"].index) == ["up"]
     control(bench, "Undo").click()
-    assert editor.edits == () and "Edits" not in bench.session.overlays
+    assert editor.edits == () and "Edits" not in bench._session.overlays
     assert control(bench, "Undo").disabled and not control(bench, "Redo").disabled
 
 
 def test_an_invalid_node_is_marked_until_the_form_mends_it():
     bench = oi.explore(upsampler("nearst"))
-    assert bench.session.overlays["Findings"].values == {"up": "error"}
+    assert bench._session.overlays["Findings"].values == {"up": "error"}
     bench.selected = "up"
     control(bench.attributes, "mode").value = "nearest"
-    assert "Findings" not in bench.session.overlays and bench.editor.model.findings == ()
+    assert "Findings" not in bench._session.overlays and bench.editor.model.findings == ()
 
 
 def test_an_unknown_node_is_refused_and_the_selection_stays():
@@ -71,7 +71,7 @@ def test_a_users_series_colours_the_graph_and_outlasts_edits():
     bench = oi.explore(upsampler())
     bench.show_overlay(pd.Series({"up": 2.0, "conv": 1.0}, name="sparsity"))
     bench.editor.set_attributes("up", mode="linear")
-    assert bench.session.overlay == "sparsity"
+    assert bench._session.overlay == "sparsity"
     with pytest.raises(oi.InspectorError, match="names no node"):
         bench.show_overlay({"elsewhere": 1})
 
