@@ -52,13 +52,14 @@ def row_table(rows: Mapping[str, Row]) -> pd.DataFrame:
 
 
 def nonfinite_overlay(*row_groups: Iterable[Row]) -> pd.Series:
-    """What the outputs of each node that ran hold at worst."""
+    """What the outputs of each node that ran hold at worst. A Constant's infinity counts only where it is passed on."""
     import pandas as pd
 
     categories, worst = ("finite", "Inf", "NaN"), dict[str, int]()
     for row in chain(*row_groups):
         if row.node is not None:
-            worst[row.node] = max(worst.get(row.node, 0), 2 if row.statistics.nan else bool(row.statistics.inf))
+            level = 2 if row.statistics.nan else int(bool(row.statistics.inf) and row.op != "Constant")
+            worst[row.node] = max(worst.get(row.node, 0), level)
     overlay = pd.Series({node: categories[level] for node, level in worst.items()}, name="NaN and Inf", dtype=object)
     overlay.attrs = {"combine": "max", "unit": "category"}
     return overlay

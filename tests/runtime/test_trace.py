@@ -190,3 +190,14 @@ def test_a_float16_overflow_that_the_cpu_hides_is_a_warning(mode):
 def test_a_division_by_zero_is_not_called_an_overflow():
     trace = oi.trace(parse("g (float16[1] x) => (float16[1] y) { y = Reciprocal(x) }"), np.float16([0]))
     assert [finding.rule for finding in trace.findings] == ["first_inf"]
+
+
+def test_a_fill_value_that_is_never_taken_does_not_colour_its_reader():
+    model = parse("""net (bool[2] keep, float[2] x) => (float[2] y) {
+        [fill] low = Constant <value = float {-inf}> ()  [mask] y = Where (keep, x, low) }""")
+
+    def colours(*keep):
+        return oi.trace(model, (np.array(keep), np.ones(2, np.float32)))._overlay().to_dict()
+
+    assert colours(True, True) == {"fill": "finite", "mask": "finite"}
+    assert colours(True, False) == {"fill": "finite", "mask": "Inf"}
