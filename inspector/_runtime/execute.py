@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto
 
+from inspector._graph.chance import draws
 from inspector._graph.document import Document
 from inspector._graph.errors import listing
 from inspector._graph.findings import Finding
@@ -26,9 +27,6 @@ from inspector._runtime.values import parse_type, size_of, type_of
 _MOST_NODES = 1000  # in a segment: onnxruntime's time to load a graph grows faster than the graph
 _ASSUMED_BYTES = 2**25  # of a value, until some have been seen
 _SEARCH_SECONDS = 20  # at most, after a time-out, to find the node that hangs
-_RANDOM = frozenset(
-    ["Bernoulli", "Dropout", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"]
-)
 
 
 @dataclass(frozen=True)
@@ -127,7 +125,7 @@ class Runner:
         report("Running the model")
         feeds = {name: self.given[name] for name in names}
         # A session remembers where its random numbers had got to.
-        is_random = any(node.op in _RANDOM for node in self.document.nodes.values())
+        is_random = any(draws(node) or node.op == "Dropout" for node in self.document.nodes.values())
         flags = {"frugal": frugal, "reuse": not (frugal or is_random or self.runtime.memory_limit)}
         try:
             reply = self._ask(pack_whole(self.document), feeds, list(self._keep or ()), **flags)

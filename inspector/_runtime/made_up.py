@@ -17,6 +17,7 @@ from inspector._runtime.values import type_of
 _KEEPS_VALUES = frozenset(
     ["Cast", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Expand", "Slice", "Concat"]
 )
+_FACTOR = r"(^|_)(scales?|speed|temperature|sigma|std)($|_)"  # these make sense only above 0
 _LENGTH, _IMAGE_SIDE, _VOLUME_SIDE, _SAMPLES = 16, 224, 32, 16000
 
 
@@ -151,6 +152,8 @@ class _Maker:
             return np.zeros(shape, dtype)  # these mark what is left out
         if "mask" in words:
             return np.ones(shape, dtype)
+        if is_float(dtype) and len(shape) < 2 and re.search(_FACTOR, words):
+            return self.random.uniform(0.75, 1.25, shape)
         if is_float(dtype) or dtype.kind == "c":
             return self.random.standard_normal(shape, np.float32)
         if dtype.kind == "b":
@@ -160,12 +163,26 @@ class _Maker:
             return np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1] or 1), shape).copy()
         if rows:
             return self.random.integers(0, min(rows, 2 ** (8 * dtype.itemsize - 1)), shape)
+        if len(shape) < 2 and re.search(r"(^|_)len(gth)?s?$", words) and (length := self._shortest_sequence(name)):
+            return np.full(shape, length)
         if re.search("type_id|segment", words):
             return np.zeros(shape, dtype)
         if dtype.name in ("uint8", "int8"):
             return self.random.integers(np.iinfo(dtype).min, np.iinfo(dtype).max, shape, dtype, endpoint=True)
         # Small and never 0: fit to be a divisor, a length, a count or an index.
         return self.random.integers(1, 2 if "int2" in dtype.name else 4, shape)
+
+    def _shortest_sequence(self, lengths: str) -> int | None:
+        """The length that masks nothing, and reaches past the end of no other input."""
+        types = {value.name: TensorType.of(value.type) for value in self.graph.fed}
+        batch, sizes = types[lengths].shape or (), []
+        for name, kind in types.items():
+            if kind.shape and len(kind.shape) > 1 and (dtype := numpy_dtype(kind.elem_type)) is not None:
+                for axis, (dim, size) in enumerate(zip(kind.shape, self.shape(name, kind, dtype))):
+                    is_fixed_text = dtype.kind == "i" and (axis, len(kind.shape)) == (1, 2)
+                    if is_fixed_text or (isinstance(dim, str) and dim not in batch) or (dim is None and axis):
+                        sizes.append(size)
+        return min(sizes, default=None)
 
     def _table_rows(self, name: str) -> int | None:
         """The size of the smallest table that the input indexes."""

@@ -1,14 +1,16 @@
 """Turning a document, or some nodes of it, into the bytes that onnxruntime loads."""
 
 import os
+import zlib
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, TypeProto
+from onnx import ModelProto, TensorProto, TypeProto, helper
 
+from inspector._graph.chance import draws
 from inspector._graph.document import Document, Function
 from inspector._graph.graph import Graph, Node
 from inspector._graph.sources import Source, reference_of
@@ -43,8 +45,10 @@ class Packed:
 
 
 def pack_whole(document: Document) -> Packed:
-    """The model as its file has it, but that every node has a name."""
-    return _packed(document.skeleton(addressed=True), document)
+    """The model as its file has it, but that every node has a name, and every random one a seed."""
+    proto = document.skeleton(addressed=True)
+    _seed(proto, document, document.graph.nodes)
+    return _packed(proto, document)
 
 
 def pack_nodes(
@@ -76,6 +80,7 @@ def pack_nodes(
         else:
             graph.sparse_initializer.extend(s for s in document.graph.rest.sparse_initializer if s.values.name == name)
     graph.node.extend(node.to_proto(addressed=True) for node in nodes)
+    _seed(proto, document, nodes)
     for node, written in zip(nodes, graph.node):
         if node.bodies and not exact_shapes:
             _drop_declared_shapes(written)
@@ -93,6 +98,21 @@ def pack_nodes(
 def weight_bytes(tensor: TensorProto | None) -> int:
     reference = reference_of(tensor) if tensor else None
     return reference[2] if reference else 0
+
+
+def _seed(proto: ModelProto, document: Document, nodes: Sequence[Node]) -> None:
+    """Make the k-th random node of any graph draw the same numbers, wherever it is cut and whatever else is edited.
+
+    Left alone, onnxruntime seeds by the process and by the node's position in the segment.
+    """
+    unseeded = {node.name: index for index, node in enumerate(nodes) if draws(node) and "seed" not in node.attributes}
+    if not unseeded:
+        return
+    ranks = {node.name: rank for rank, node in enumerate(filter(draws, document.graph.nodes))}
+    for name, index in unseeded.items():
+        # Hashed, since the generator's first values follow a small seed. A float32 holds 24 bits.
+        seed = zlib.crc32(str(ranks.get(name, name)).encode(errors="replace")) % 2**24
+        proto.graph.node[index].attribute.append(helper.make_attribute("seed", float(seed)))
 
 
 def _drop_declared_shapes(node: Any) -> None:

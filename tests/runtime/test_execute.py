@@ -3,6 +3,7 @@ import warnings
 import ml_dtypes
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -230,3 +231,21 @@ def test_a_store_acts_as_a_dict_within_its_budget(changes):
             store[name] = expected[name] = (np.arange(size, dtype="f") + count).reshape(size // 3, 3).T
         assert store.held_bytes <= 3000
     assert {name: value.tolist() for name, value in store.items()} == {n: v.tolist() for n, v in expected.items()}
+
+
+def test_noise_is_the_same_however_the_graph_is_cut_or_edited():
+    noise = "a = RandomNormalLike(t)  b = RandomNormalLike(t)  y = Sub(a, b)"
+    plain = parse(f"g (float[4096] x) => (float[4096] y) {{ t = Neg(x)  {noise} }}")
+    edited = parse(f"g (float[4096] x) => (float[4096] y) {{ s = Abs(x)  t = Neg(s)  {noise} }}")
+    first = oi.run(plain)["y"]
+    assert first.std() == pytest.approx(2**0.5, rel=0.05)  # the two nodes are independent
+    stepper = oi.step(plain)
+    list(stepper)
+    for other in oi.run(plain), oi.run(edited), oi.trace(plain, memory="low"), stepper.outputs:
+        np.testing.assert_array_equal(other["y"], first)
+
+
+def test_a_seed_of_the_file_is_kept():
+    proto = parse("g (float[2] x) => (float[2] y) { y = RandomUniformLike <seed = 7.0> (x) }")
+    (expected,) = onnxruntime.InferenceSession(proto.SerializeToString()).run(None, {"x": X})
+    np.testing.assert_array_equal(oi.run(proto, X)["y"], expected)

@@ -130,3 +130,11 @@ def test_made_up_sizes_suit_the_first_layer_and_follow_the_seed():
 def test_an_input_too_large_to_make_up_is_refused_at_once():
     with pytest.raises(oi.InspectorError, match="would take"):
         oi.run(parse("g (float[1000000, 1000000] x) => (float[?, ?] y) { y = Neg(x) }"))
+
+
+@pytest.mark.parametrize("text, length", [("int64[n, phonemes]", 16), ("int64[n, 9]", 9), ("float[n, time, 2]", 16)])
+def test_made_up_lengths_cover_the_sequence_and_scales_are_positive(text, length):
+    voice = parse(f"g ({text} x, int64[n] x_lengths, float[30] scales) => (y) {{ y = Neg(x) }}")
+    feeds = oi.run(voice).inputs
+    assert feeds["x_lengths"].tolist() == [length]
+    assert feeds["scales"].min() > 0.5
