@@ -84,7 +84,8 @@ def remove(patch: Patch, name: str, /) -> None:
 
 def _data_input(patch: Patch, graph: Graph, node: Node, sources: Sequence[str]) -> str:
     """The input that the node passes on: not Where's condition, or the constant in Add(bias, x)."""
-    if len(sources) == 1:
+    # A conversion's result has the type of its scale, zero point or example, and not that of its data.
+    if len(sources) == 1 or node.op in ("QuantizeLinear", "DequantizeLinear", "CastLike"):
         return sources[0]
     result = patch.type(graph, node.outputs[0])
 

@@ -191,3 +191,11 @@ def test_chain_keeps_functions_of_one_name_apart():
     editor = editor_of(text.replace("OP", "Abs"))
     editor.chain(parse(text.replace("OP", "Neg")))
     assert run(editor.model, np.float32([1, -2]))[0].tolist() == [-1, -2]
+
+
+@pytest.mark.parametrize("order", [("down", "up"), ("up", "down")])
+def test_removing_a_quantised_pair_connects_the_data_and_not_the_scale(order):
+    body = "[down] q = QuantizeLinear(x, s, z)  [up] d = DequantizeLinear(q, s, z)  y = Neg(d)"
+    editor = oi.Editor(parse(f"g (float[2] x) => (y) {{ {body} }}", s=np.float32(2), z=np.int8(0)))
+    editor.apply([oi.Edit("remove", (name,)) for name in order])
+    assert oi.run(editor.model, np.float32([0.5, 3]))["y"].tolist() == [-0.5, -3]
