@@ -28,7 +28,7 @@ RULE_IDS = (
     *("shape_mismatch", "stale_shape", "stale_type", "swelling_constant", "training_mode", "type_mismatch"),
     *("unbound_input", "unknown_operator", "unsorted_nodes", "unsupported_attribute", "unsupported_operator"),
     *("unsupported_opset", "unsupported_output", "unsupported_rank", "unsupported_type", "unused_input"),
-    *("unused_node", "unused_weight"),
+    *("random_node", "unusable_scale", "unused_node", "unused_weight"),
 )
 
 

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -107,7 +108,10 @@ class Meter:
         """Whether it removes a chain of nodes that gave out, in the run, exactly what went in."""
         if any(edit.method != "remove" for edit in fix) or isinstance(values := self._baseline, str):
             return False
-        first, last = (self.subject.document.nodes[edit.args[0]] for edit in (fix[0], fix[-1]))
+        chain = [self.subject.document.nodes[edit.args[0]] for edit in fix]
+        if any(before.outputs[:1] != after.inputs[:1] for before, after in pairwise(chain)):
+            return False
+        first, last = chain[0], chain[-1]
         a, b = values.get(first.inputs[0]), values.get(last.outputs[0])
         if not isinstance(a, np.ndarray) or not isinstance(b, np.ndarray) or first not in self._in_main_graph:
             return False

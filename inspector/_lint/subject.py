@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import cached_property
 
+from inspector._graph.chance import draws
 from inspector._graph.graph import Graph, Node
 from inspector._model.model import Model
 from inspector._shapes.values import UNKNOWN, Value
 
-_RANDOM = {"Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike"}
 _MEASURING = {"Shape", "Size"}
 
 
@@ -20,16 +20,20 @@ class Subject:
         """The main graph and its bodies. Functions are left out: their tensors have no one shape or value."""
         return tuple(self.graph.graphs())
 
-    def nodes(self, *ops: str) -> Iterator[tuple[Graph, Node]]:
+    def nodes(self, *ops: str, domains: tuple[str, ...] = ("",)) -> Iterator[tuple[Graph, Node]]:
         """The nodes of these ONNX operators, in `graphs`, but for those with an error."""
         for graph in self.graphs:
             for node in graph.ordered:
-                if node.op in ops and not node.domain and node.name not in self.broken:
+                if node.op in ops and node.domain in domains and node.name not in self.broken:
                     yield graph, node
 
     @cached_property
     def broken(self) -> frozenset[str | None]:
         return frozenset(finding.node for finding in self.model.findings if finding.severity == "error")
+
+    @property
+    def lacks_weights(self) -> bool:
+        return any(finding.rule in ("missing_weights", "damaged_weight") for finding in self.model.findings)
 
     @cached_property
     def _in_functions(self) -> frozenset[Node]:
@@ -53,7 +57,7 @@ class Subject:
         if node.op == "Dropout" and any(node.inputs[2:]):
             training, ratio = self.input(node, 2).constant, self.input(node, 1).constant
             return (training is None or bool(training.any())) and (ratio is None or bool(ratio.any()))
-        return node.op in _RANDOM
+        return draws(node)
 
     def _has_dynamic_result(self, node: Node) -> bool:
         return any(self.value(name).constant is None for name in node.outputs)

@@ -28,6 +28,11 @@ def masked(mask, inputs="float[4, 4] x"):
     return graph(inputs, "h = Where (m, low, x) y = Softmax (h)", m=mask, low=f32(-np.inf))
 
 
+def quantized(scale, op="Softmax"):
+    body = f"q = QuantizeLinear (x, s, z) d = DequantizeLinear (q, s, z) y = {op} (d)"
+    return graph("float[4, 4] x", body, s=f32(scale), z=np.int8(127))
+
+
 def spoiled(value):
     return np.where(np.arange(30) == 7, value, TRAINED)
 
@@ -67,7 +72,11 @@ CASES = {  # rule: models where it fires, and near misses where nothing does
     ),
     "constant_output": (
         [graph("float[2] x", "y = Relu (x) z = Neg (w)", "y, z", w=f32([1, 2]))],
+        [graph("float[2] x", "y = Shape (x)")],
+    ),
+    "random_node": (
         [graph("float[2] x", "y = Shape (x) z = RandomNormal <shape = [2]> ()", "y, z")],
+        [graph("float[2] x", "y = Dropout (x)")],
     ),
     "constant_mask": (
         [
@@ -86,6 +95,10 @@ CASES = {  # rule: models where it fires, and near misses where nothing does
             graph("float[2] x", 'y = Clip (x, "", top)', top=f32(np.inf)),
             graph("float[4, 4] x", "h = Add (x, m) y = Softmax (h)", m=np.triu(np.full((4, 4), -np.inf, "f"), 1)),
         ],
+    ),
+    "unusable_scale": (
+        [quantized(np.inf), quantized(np.nan, "Neg"), quantized(0, "Neg"), quantized(1e4 / 255)],
+        [quantized(0.1), quantized(1e4 / 255, "Neg")],
     ),
     "fresh_weights": (
         [dense(rng.uniform(-1, 1, (40, 30)) / 40**0.5), dense(rng.normal(0, 0.02, (40, 30)))],
@@ -127,7 +140,7 @@ CASES = {  # rule: models where it fires, and near misses where nothing does
         [graph("float[2] x", "y = Add (x, w)", w=f32(1))],
     ),
 }
-FIXES_CHANGE_OUTPUTS = {"training_mode": True} | dict.fromkeys(
+FIXES_CHANGE_OUTPUTS = {"training_mode": True, "unusable_scale": True} | dict.fromkeys(
     [
         "stale_shape",
         "stale_type",
@@ -176,6 +189,17 @@ def test_a_constant_mask_is_a_warning_if_it_hides_all_or_an_input_is_unused():
     models = masked(np.ones(4, bool)), masked(np.arange(4) > 2), masked(np.arange(4) > 2, "float[4] x, bool[4] mask")
     severities = [f.severity for model in models for f in oi.lint(model).findings if f.rule == "constant_mask"]
     assert severities == ["warning", "info", "warning"]
+
+
+def test_one_normal_weight_is_a_warning_only_at_an_end_of_the_model():
+    def severity(position):
+        weights = {name: f32(rng.laplace(size=(40, 40))) for name in "abc"}
+        weights["abc"[position]] = f32(np.random.default_rng(1).normal(0, 0.02, (40, 40)))
+        proto = graph("float[2, 40] x", "s = MatMul (x, a) t = MatMul (s, b) y = MatMul (t, c)", **weights)
+        (finding,) = oi.lint(proto).findings
+        return finding.severity
+
+    assert [severity(position) for position in range(3)] == ["warning", "info", "warning"]
 
 
 def test_a_swelling_constant_is_named_with_its_size_and_never_made():

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 
 from inspector._graph.findings import Finding
-from inspector._lint.rules import dataflow, declarations, masks, waste, weights
+from inspector._lint.rules import dataflow, declarations, masks, quantization, waste, weights
 from inspector._lint.subject import Subject
 
 CHECKS: tuple[Callable[[Subject], Iterable[Finding]], ...] = (
@@ -11,9 +11,11 @@ CHECKS: tuple[Callable[[Subject], Iterable[Finding]], ...] = (
     declarations.stale_declarations,
     declarations.frozen_axes,
     dataflow.training_mode,
+    dataflow.random_nodes,
     dataflow.unused_inputs,
     dataflow.constant_outputs,
     masks.constant_masks,
+    quantization.unusable_scales,
     weights.scan_weights,
     waste.swelling_constants,
     waste.needless_transposes,

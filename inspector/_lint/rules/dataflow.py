@@ -1,7 +1,8 @@
-"""Nodes left in training mode, and inputs and outputs that are cut off."""
+"""Nodes left in training mode, random nodes, and inputs and outputs that are cut off."""
 
 from collections.abc import Iterator
 
+from inspector._graph.chance import draws
 from inspector._graph.edits import Edit
 from inspector._graph.findings import Finding
 from inspector._lint.subject import Subject
@@ -24,6 +25,15 @@ def training_mode(subject: Subject) -> Iterator[Finding]:
                 off = {"training_mode": 0} if "training_mode" in node.attributes else {}
                 fixes = (Edit("set_attributes", (node.name,), off),) if off and not extras else ()
                 yield Finding("training_mode", "warning", node.name, message, fixes)
+
+
+def random_nodes(subject: Subject) -> Iterator[Finding]:
+    for node in filter(draws, subject.document.nodes.values()):
+        message = (
+            f"{node} draws random numbers, which are others in PyTorch and in each runtime. To compare with those, "
+            f"make the noise an input of both sides: Editor.add_input({''.join(node.outputs[:1])!r})."
+        )
+        yield Finding("random_node", "info", node.name, message)
 
 
 def unused_inputs(subject: Subject) -> Iterator[Finding]:

@@ -60,7 +60,7 @@ def _chunks(subject: Subject, proto: TensorProto) -> Iterator[np.ndarray]:
 
 
 def scan_weights(subject: Subject) -> Iterator[Finding]:
-    if any(finding.rule in ("missing_weights", "damaged_weight") for finding in subject.model.findings):
+    if subject.lacks_weights:
         return
     weights = [weight for weight in _weights(subject) if weight.count]
     alike: dict[object, list[_Weight]] = {}
@@ -134,13 +134,28 @@ def _fresh(layers: list[tuple[_Weight, str | None]]) -> Iterator[Finding]:
         first, scheme = fresh[0]
         names = listing((weight.readers[0].name for weight, _ in fresh[1:]), 2)
         others = f" So do the weights of {names}." if fresh[1:] else ""
+        is_lone_normal = len(fresh) == 1 and "normal" in scheme  # training makes weights about normal, never uniform
+        if is_lone_normal and _is_inner(first):
+            message = (
+                f"The weight {first.name!r} of {first.readers[0]} fits {scheme}. The other {len(layers) - 1:,} layers "
+                "do not look fresh, so this is probably chance, unless that layer was added after training."
+            )
+            yield Finding("fresh_weights", "info", first.node, message)
+            return
         message = (
             f"The weight {first.name!r} of {first.readers[0]} looks freshly initialised: it fits {scheme}.{others} "
             f"That is {len(fresh):,} of {len(layers):,} layers. Check that the checkpoint was loaded, with strict=True."
         )
-        if len(fresh) == 1 and "normal" in scheme:  # training makes weights about normal, though never uniform
+        if is_lone_normal:
             message += " A single trained layer can also fit a normal distribution by chance."
         yield Finding("fresh_weights", "warning", first.node, message)
+
+
+def _is_inner(weight: _Weight) -> bool:
+    """Whether layers lie before and after it. It is a first or a last layer that fine-tuning replaces."""
+    graph, node = weight.graph, weight.readers[0]
+    sides = graph.upstream(node.inputs[:1]), graph.downstream(node.outputs)
+    return all(any(other.op in _LAYERS and other is not node for other in side) for side in sides)
 
 
 def _duplicates(subject: Subject, candidates: list[_Weight]) -> Iterator[Finding]:
