@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from inspector._edit.apply import apply_edits
+from inspector._graph.chance import draws
 from inspector._graph.edits import Edit
 from inspector._graph.errors import Cancelled, InspectorError, listing
 from inspector._graph.findings import Finding
@@ -104,12 +105,18 @@ def time_without_arithmetic(profile: Profile) -> Iterator[Finding]:
 def repeated_constants(profile: Profile) -> Iterator[Finding]:
     graph = profile.model._document.graph
     varying = set(graph.downstream(graph.input_names))
-    nodes = [node for node in graph.nodes if node not in varying and not node.op.startswith(("Random", "Bernoulli"))]
+    nodes = [node for node in graph.nodes if node not in varying and not draws(node)]
     if varying and (share := profile._share(node.name for node in nodes)) >= NOTICEABLE:
         slowest = _slowest(profile, nodes)
         sizes = [size for name in slowest.outputs if isinstance(size := profile.model._type(name).nbytes, int)]
         fix = _if_it_applies(profile, Edit("fold_constants", (), {"max_bytes": max(sizes, default=None)}))
         message = f"{share:.0%} of the time goes to values that are the same in every run, most of all {slowest!r}."
+        if slowest.op == "DequantizeLinear":
+            fix = ()  # folding leaves quantisation alone
+            message += (
+                " The runtime found no integer kernel for its reader, so the weight is made float again in each run."
+                " To do that once, at the price of memory, use oi.Runtime(config={'session.disable_quant_qdq': '1'})."
+            )
         yield Finding("repeated_constants", "info", slowest.name, message, fix)
 
 

@@ -194,3 +194,12 @@ def test_the_plot_and_the_page(profile):
 def test_bad_input_is_explained(profile, call, message):
     with pytest.raises(oi.InspectorError, match=message):
         call(profile)
+
+
+def test_weights_that_are_dequantised_in_every_run_get_advice_that_works():
+    body = "w = DequantizeLinear(q, s)  y = Add(x, w)"
+    proto = parse(f"g (float[512, 512] x) => (y) {{ {body} }}", q=np.ones((512, 512), np.int8), s=np.float32(0.1))
+    (finding,) = (found for found in oi.profile(proto).findings if found.rule == "repeated_constants")
+    assert not finding.fix and "session.disable_quant_qdq" in finding.message
+    advised = oi.profile(proto, runtime=oi.Runtime(config={"session.disable_quant_qdq": "1"}))
+    assert list(advised.kernels().op) == ["Add"]
