@@ -64,5 +64,5 @@ def test_it_is_saved_small_and_clean_with_its_pictures(path):
     assert complaints(notebook) == []
     assert any(kind.startswith("image/") for output in outputs(notebook) for kind in output.get("data", ()))
     assert "vnd.jupyter.widget" not in text, "a widget shows as an error without its kernel"
-    assert re.findall(r"""[\s'"(](?:/tmp/|/home/|/Users/|/root/|/var/)\S*|\S*site-packages\S*""", text) == []
+    assert re.findall(r"""[\s'"(](?:/tmp/|/home/|/Users/|/root/|/var/)\S*|site-packages""", text) == []
     assert len(text.encode()) < 300_000
