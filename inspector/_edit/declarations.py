@@ -3,14 +3,17 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
+import numpy as np
 from onnx import ValueInfoProto
 
 from inspector._edit.cleanup import with_bodies
 from inspector._edit.renaming import defined_names
+from inspector._graph.binding import with_shape
 from inspector._graph.document import Document
-from inspector._graph.graph import Graph, copied
+from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.types import TensorType
 from inspector._model.model import Model
+from inspector._shapes.values import UNKNOWN
 
 # Takes a declaration and its role ("value_info", "output", "body_input" or "body_output"). None drops a value_info.
 Redeclare = Callable[[ValueInfoProto, str], ValueInfoProto | None]
@@ -43,6 +46,7 @@ def withdrawn(document: Document, tensors: Collection[str]) -> Document:
 
 def settled(before: Model, after: Model, touched: Collection[str]) -> Model:
     """`after`, with the declarations that the edit has made wrong corrected or dropped. The others stay as they are."""
+    after = _without_outdated_witnesses(before, after)
     graph, old, new = after._document.graph, before._type, after._type
     moved = {name for name in after._shapes.types if old(name) != new(name) and _contradict(old(name), new(name))}
     # Inference may know no more of these than it did, while their true shapes have changed.
@@ -59,6 +63,31 @@ def settled(before: Model, after: Model, touched: Collection[str]) -> Model:
         return declared_as(value if role == "output" else _without_shape(value), inferred)
 
     redeclared = _redeclared(graph, unsure.union(touched), corrected)
+    return after if redeclared is graph else after._derive(replace(after._document, graph=redeclared))
+
+
+def _without_outdated_witnesses(before: Model, after: Model) -> Model:
+    """Inference believes the shapes declared for a custom operator. They hold only while it reads what it did."""
+    if not any(finding.rule == "custom_operator" for finding in after._shapes.findings):
+        return after
+    graph, old, new = after._document.graph, before._shapes.values, after._shapes.values
+    custom = [node for inner in graph.graphs() for node in inner.nodes if node.domain]
+
+    def is_as_it_was(node: Node) -> bool:
+        was = before._document.nodes.get(node.name)
+        if not was or was.op != node.op or was.attributes != node.attributes or len(was.reads) != len(node.reads):
+            return False
+        pairs = ((old.get(a, UNKNOWN), new.get(b, UNKNOWN)) for a, b in zip(was.reads, node.reads))
+        return all(a.type.shape == b.type.shape and np.array_equal(a.data, b.data) for a, b in pairs)
+
+    reached = reached_from(graph, [name for node in custom if not is_as_it_was(node) for name in node.outputs])
+    outdated = reached.intersection(name for node in custom for name in node.outputs)
+
+    def blank(value: ValueInfoProto, role: str) -> ValueInfoProto:
+        shape = TensorType.of(value.type).shape
+        return with_shape(value, (None,) * len(shape)) if role == "output" and shape else _without_shape(value)
+
+    redeclared = _redeclared(graph, outdated, blank)
     return after if redeclared is graph else after._derive(replace(after._document, graph=redeclared))
 
 

@@ -205,14 +205,19 @@ class _Loosener:
         self._fixed_changed = any(isinstance(dim, int) for dim in replaced)
 
     def graph(self, graph: Graph, changed: set[str], fed: Iterable[str] = ()) -> Graph:
-        changed, opaque = changed | set(fed), set(fed)
+        changed, opaque, custom = changed | set(fed), set(fed), set[str]()
         behind = graph.downstream(changed)
         for node in behind:
             changed.update(node.outputs)
-            opaque.update(() if node.domain in _INFERRED_DOMAINS else node.outputs)
+            custom.update(() if node.domain in _INFERRED_DOMAINS else node.outputs)
 
         def loosened(values: Iterable[ValueInfoProto]) -> tuple[ValueInfoProto, ...]:
-            return tuple(self._value(v, v.name in opaque) if v.name in changed else v for v in values)
+            return tuple(
+                self._value(v, v.name in opaque or (v.name in custom and self._follows_inputs(v)))
+                if v.name in changed
+                else v
+                for v in values
+            )
 
         nested = {
             node: replace(node, bodies={k: self.graph(b, changed, b.input_names) for k, b in node.bodies.items()})
@@ -226,6 +231,12 @@ class _Loosener:
             outputs=loosened(graph.outputs),
             value_info=loosened(graph.value_info),
         )
+
+    def _follows_inputs(self, value: ValueInfoProto) -> bool:
+        """Whether it names every axis that changed. If not, one of its numbers may be that axis, as it was traced."""
+        shape = _shape_in(value.type)
+        names = {name for dim in (shape.dim if shape else ()) for name in (dim.dim_param, *_words(dim.dim_param))}
+        return self._replaced <= names
 
     def _value(self, value: ValueInfoProto, opaque: bool) -> ValueInfoProto:
         shape = _shape_in(value.type)

@@ -11,6 +11,7 @@ import numpy as np
 from inspector._graph.document import Document
 from inspector._graph.findings import Finding
 from inspector._graph.types import TensorType
+from inspector._shapes.custom import with_doubts
 from inspector._shapes.structure import dangling_inputs
 from inspector._shapes.unbound import with_unbound_inputs
 from inspector._shapes.values import UNKNOWN, Value
@@ -43,7 +44,8 @@ def infer(document: Document, previous: Shapes | None = None) -> Shapes:
     findings = [*_missing_opset(document), *dangling_inputs(document.graph)]
     for function in document.functions:
         findings += dangling_inputs(function.graph)
-    findings += with_unbound_inputs(document.graph, main.values, _grouped(document, main.findings))
+    grouped = _grouped(document, with_doubts(document.graph, main.values, main.findings))
+    findings += with_unbound_inputs(document.graph, main.values, grouped)
     return Shapes({name: value.type for name, value in values.items()}, tuple(findings), values, main, context)
 
 

@@ -126,7 +126,7 @@ def _removed(node: Node, opset: int) -> Finding:
 def _without_schema(node: Node, opset: int | None) -> Finding:
     if not is_standard(node.domain) or (not node.domain and (opset or 0) > defs.onnx_opset_version()):
         origin = f"of the domain {node.domain!r}" if node.domain else f"of opset {opset}, which is newer than onnx here"
-        message = f"{node} is an operator {origin}. The shapes that depend on it are unknown."
+        message = f"{node} is an operator {origin}. Its shapes are known only as far as the file declares them."
         return Finding("custom_operator", "info", node.name, message)
     return Finding("unknown_operator", "error", node.name, f"{node} {_why_unknown(node.op, node.domain, opset)}")
 

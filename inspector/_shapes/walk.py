@@ -11,6 +11,7 @@ from onnx import AttributeProto
 from inspector._graph.document import Document, Function
 from inspector._graph.findings import Finding
 from inspector._graph.graph import Graph, Node, copied
+from inspector._shapes.custom import Declarations
 from inspector._shapes.operators import infer_node
 from inspector._shapes.structure import cycles, duplicate_producers, repeated_names
 from inspector._shapes.values import ABSENT, UNKNOWN, Value, common, declared, stored, tensor
@@ -82,7 +83,7 @@ class Walk:
         if repeated := dict.fromkeys(repeated_names(graph), UNKNOWN):
             result.findings += duplicate_producers(graph, repeated)
             values.update(repeated)
-        declarations: dict[str, Any] | None = None
+        declarations: Declarations | None = None
         for node in graph.ordered:
             try:
                 reads = tuple([values[name] for name in node.reads])
@@ -100,12 +101,8 @@ class Walk:
                 result.inner += step.inner
                 result.called += step.called
                 if step.findings and step.findings[0].rule == "custom_operator" and step.findings[0].node == node.name:
-                    # The file is the only witness here. Its shapes go stale easily; its element types do not.
-                    if declarations is None:
-                        declarations = {value.name: value.type for value in (*graph.value_info, *graph.outputs)}
-                    for name in filter(declarations.__contains__, node.outputs):
-                        said = declared(declarations[name])
-                        values[name] = UNKNOWN if said.container else tensor(said.elem, None)
+                    declarations = declarations or Declarations(graph)
+                    values.update(declarations.outputs(node, reads))
             if repeated:
                 values.update({name: UNKNOWN for name in node.outputs if name in repeated})
         values.pop("", None)

@@ -245,3 +245,47 @@ def test_any_operator_with_any_inputs_and_attributes_is_survived():
         proto.graph.node.append(helper.make_node(schema.name, names, ["z"], domain=schema.domain, **given))
         result = oi.lint(proto, target=rng.choice([None, "barracuda", "onnxruntime", "nnapi"]), measure=False)
         assert result.model._type("y").shape == (2, 3)
+
+
+def custom(given, declared, then="y = Relu (c)", **weights):
+    body = f"a = Neg (x) [op] c = mine.Magic <k = 2> (a) {then}"
+    header = '<ir_version: 10, opset_import: ["": 18, "mine": 1]>'
+    return parse(f"{header} g (float[{given}] x) => (y) <{declared}> {{ {body} }}", **weights)
+
+
+@pytest.mark.parametrize(
+    ("given", "declared", "shape"),
+    [
+        ("2, 4", "float[2, 8] c", (2, 8)),
+        ("n, 4", "float[n, 8] c", ("n", 8)),
+        ("n, 4", "float[n, Magic_dim_1, 8] c", ("n", None, 8)),
+        ("n, 4", "float[1, 8] c", (None, None)),  # as traced
+        ("2, 4", "float[1, 4] a, float[1, 8] c", None),  # from before the input was changed
+    ],
+)
+def test_a_custom_operator_has_its_declared_shape_where_nothing_speaks_against_it(given, declared, shape):
+    assert oi.load(custom(given, declared))._type("y").shape == shape
+
+
+def test_a_traced_size_of_a_custom_operator_does_not_survive_binding():
+    assert oi.load(custom("n, 4", "float[n, 8] c"), dims={"n": 5})._type("y").shape == (5, 8)
+    assert oi.load(custom("n, 4", "float[1, 8] c"), dims={"n": 5})._type("y").shape == (None, None)
+
+
+@pytest.mark.parametrize(
+    ("edit", "shape"),
+    [
+        (oi.Edit("insert", ("Abs", "a")), (2, 8)),
+        (oi.Edit("insert", ("Transpose", "a")), None),
+        (oi.Edit("set_attributes", ("op",), {"k": 3}), None),
+    ],
+)
+def test_an_edit_that_reaches_a_custom_operator_ends_its_declared_shape(edit, shape):
+    editor = oi.Editor(custom("2, 4", "float[2, 8] c"))
+    editor.apply([edit])
+    assert editor.model._type("y").shape == shape
+
+
+def test_a_mismatch_behind_a_custom_operator_says_what_it_rests_on():
+    model = oi.load(custom("2, 4", "float[2, 8] c", "y = Reshape (c, s)", s=[3, 5]))
+    assert "declares for a custom operator" in model.findings[-1].message
