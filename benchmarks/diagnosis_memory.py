@@ -47,6 +47,4 @@ if __name__ == "__main__":
         _, alone = in_fresh_process(measure, sys.argv[1], size, None)
         for mode in (budget, "full"):
             seconds, megabytes = in_fresh_process(measure, sys.argv[1], size, mode)
-            print(
-                f"batch {size}, memory={mode}: {seconds:.1f} s, {megabytes - alone:,.0f} MB beyond the runtimes' {alone:,.0f}"
-            )
+            print(f"batch {size}, memory={mode}: {seconds:.1f} s, {megabytes - alone:,.0f} MB beyond {alone:,.0f}")

@@ -166,7 +166,7 @@ def faults(model, seed):
         else:
             old, cause = document.array(_stored(document, node.inputs[position])), "weights"
             text, new = (
-                ("changed", old * pick([0.5, 1.1, 2]) + (old == 0))
+                ("changed", old.astype(np.float64) * pick([0.5, 1.1, 2]) + (old == 0))
                 if kind == "constant"
                 else pick(_wrong_weights(old, rng))
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from numbers import Real
 from typing import Any
 
 from inspector._compare.evidence import Evidence, Setup
@@ -47,6 +48,8 @@ def setup_for(
     outputs: Mapping[str, Any] | None = None,
 ) -> Setup:
     budget_for(memory)  # refuse a wrong value before anything runs
+    if isinstance(memory, Real):
+        memory = max(int(memory) // 2, 1)  # the other half is for trials, and for what the allocators hold back
     # A reference model runs as written on the CPU, so that `runtime` alone is what is put to the test.
     plain = replace(resolved(runtime), providers=Runtime().providers, optimize=False, config={})
     return Setup(reference_of(reference, reference_runtime or plain, memory), runtime, memory, outputs)

@@ -11,7 +11,7 @@ from inspector._graph.steps import Step
 
 def mended_by(trials: Trials, lead: Lead) -> Explanation:
     change, title = lead.change, trials.evidence.reference.title
-    origin = f" It stands for {_place(trials, change.step)}." if change.step else ""
+    origin = f" It stands for {_place(trials, change.step)}." if change.step and change.step.op != "weight" else ""
     message = (
         f"{trials.capture.title(change.node)} {change.fault}{origin}\nTried with that change, {lead.gain} {title}."
     )
@@ -42,6 +42,9 @@ def narrowed_to(trials: Trials, found: Substitution) -> Explanation:
         )
         return Explanation("traced_constant", f"{text}\n{advice}", found.node, witness=witness)
     if maker and maker.op == "DequantizeLinear" and found.tensor in capture.fixed:
+        if not found.likeness > 0.97:
+            text = f"{capture.title(maker)} gives other weights than the reference has. {proof}"
+            return Explanation("weights", text, maker, (found.node,), witness=witness)
         text = f"{capture.title(maker)} gives weights far from the reference's. Check its scale and zero point. {proof}"
         return Explanation("quantization", text, maker, witness=witness)
     if not way or pairing.confirmed(found.tensor):

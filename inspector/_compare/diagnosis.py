@@ -179,5 +179,9 @@ def _quantization(trials: Trials) -> Explanation | None:
     after, loss = best
     proof = f"With its values passed on unquantised, the outputs' error falls from {before:.2g} to {after:.2g}."
     return Explanation(
-        "quantization", f"{capture.title(loss.node)} {loss.text}\n{proof}", loss.node, witness=loss.restored
+        "quantization",
+        f"{capture.title(loss.node)} {loss.text}\n{proof}",
+        loss.node,
+        fix=loss.fix,
+        witness=loss.restored,
     )

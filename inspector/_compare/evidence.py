@@ -53,6 +53,7 @@ class Evidence:
         self.model, self.setup, self.sample, self.twins, self.run = model, setup, sample, twins, twins.run
         self.reference = setup.reference
         self._earlier, self._deep = earlier, deep and not sample.refused
+        self._judgements: dict[tuple[int, Tolerance], tuple[Execution, Reports]] = {}
 
     @classmethod
     def measure(cls, model: Model, setup: Setup, sample: Sample, *, deep: bool) -> "Evidence":
@@ -181,12 +182,21 @@ class Evidence:
         }
 
     def judged(self, execution: Execution, tolerance: Tolerance) -> Reports:
+        key = id(execution), tolerance
+        if key not in self._judgements:  # the execution is kept too, so that its id stays its own
+            self._judgements[key] = execution, self._allowing_for_rounding(execution, tolerance)
+        return self._judgements[key][1]
+
+    def _allowing_for_rounding(self, execution: Execution, tolerance: Tolerance) -> Reports:
         """Where the default tolerance is missed narrowly, it grows to what rounding does to PyTorch itself."""
         values = self.arrays(execution)
         reports = self._judged(values, tolerance)
         failed = [report for report in reports.values() if report.failed]
+        # An output that should be 0 is all rounding, so there a small absolute error counts as narrow too.
         narrowly = all(
-            r.status == "mismatch" and r.relative_error is not None and r.relative_error < self.precision.ceiling
+            r.status == "mismatch"
+            and r.max_error
+            and min(r.relative_error or 0, 30 * r.max_error) < self.precision.ceiling
             for r in failed
         )
         if failed and narrowly and not tolerance.given and self.own_rounding:

@@ -8,7 +8,7 @@ import numpy as np
 
 from inspector._compare.candidates.constants import scalar_inputs, with_number
 from inspector._compare.changes import Change, current_value, with_inputs, with_values
-from inspector._compare.distance import is_numeric, sample
+from inspector._compare.distance import is_numeric, relative_error, sample
 from inspector._compare.suspects import Suspect
 from inspector._compare.trials import Gain, Lead, Trials
 from inspector._graph.graph import Node
@@ -108,6 +108,7 @@ class Substitution:
     step: Step
     gain: Gain
     permuted: bool  # the two tensors hold the same values in another order
+    likeness: float  # their correlation
 
 
 def substituted(trials: Trials) -> Substitution | None:
@@ -136,6 +137,10 @@ def substituted(trials: Trials) -> Substitution | None:
                 # An Add of zeros would hand the reference's tensor on, and prove nothing.
                 if gain and gain.convincing and any(sample(twin).tobytes() != key for twin in gain.twins.values()):
                     ours, theirs = (np.sort(array, axis=None).astype(np.float64) for array in (old, new))
-                    permuted = np.linalg.norm(ours - theirs) <= 8 * pairing.precision.floor * np.linalg.norm(theirs)
-                    return Substitution(node, name, step, gain, bool(permuted))
+                    # Sorted, any two large random tensors are alike, so the margin stays narrow for coarse types too.
+                    margin = 8 * pairing.precision.floor if pairing.precision.floor < 1e-4 else 1e-3
+                    permuted = relative_error(ours, theirs) <= margin
+                    with np.errstate(all="ignore"):
+                        likeness = float(np.corrcoef(sample(old), sample(new))[0, 1])
+                    return Substitution(node, name, step, gain, permuted, likeness)
     return None

@@ -52,15 +52,13 @@ def frozen_at_export(
         return None
     step = lead.change.step if lead else None
     takes_numbers = lead is not None and lead.change.cause in ("attribute", "weights")
+    moves, lenient = None, lead is None or (takes_numbers and step is None)
     if lead and takes_numbers and step:
-        if not (lead.change.numbers or _computed_constants(evidence.run, step)):
+        if lead.change.numbers or _computed_constants(evidence.run, step):
+            moves = _how_it_moves(evidence, axes, lead, step)
+        if moves is None and lead.change.cause == "attribute":
             return None
-        moves = _how_it_moves(evidence, axes, lead, step)
-        if moves is None:
-            return None
-    else:
-        moves = None
-    right_on = _where_it_matches(evidence, tolerance, axes, suspects, lead, same_steps=lead is None or takes_numbers)
+    right_on = _where_it_matches(evidence, tolerance, axes, suspects, lead, lenient=lenient or bool(moves))
     if not (moves or right_on):
         return None
     capture = evidence.capture
@@ -144,22 +142,34 @@ def _numbers(run: Run, step: Step) -> list[float]:
 
 
 def _where_it_matches(
-    evidence: Evidence, tolerance: Tolerance, axes: Axes, suspects: Sequence[Node], lead: Lead | None, same_steps: bool
+    evidence: Evidence, tolerance: Tolerance, axes: Axes, suspects: Sequence[Node], lead: Lead | None, *, lenient: bool
 ) -> str | None:
-    """Look for inputs like the export's. An ordinary fault can hide too, so on some PyTorch must go another way."""
-    feeds, deadline = evidence.sample.feeds, time.monotonic() + _MOST_SECONDS
-    program = [step.op for step in evidence.run.steps]
-    probes = [(text, changed, False) for text, changed in _other_values(evidence)]
-    sizes = _likely_sizes(evidence, axes, suspects, lead)
-    probes_by_size = ((_sizes_text(other), resized(axes, feeds, other), same_steps) for other in sizes)
-    for count, (text, changed, lenient) in enumerate(chain(probes, probes_by_size)):
+    """Look for inputs like the export's.
+
+    An ordinary fault can hide on some inputs too. So a match counts only if PyTorch goes another way there, unless
+    `lenient`: then nothing else explains the fault, and a match at another size is enough.
+    """
+    feeds, deadline, program = evidence.sample.feeds, time.monotonic() + _MOST_SECONDS, _program(evidence.run)
+    ways: tuple[Callable[[int], int], ...] = (lambda n: 1, lambda n: max(n // 2, 1), lambda n: 2 * n)
+    extremes = ({symbol: way(size) for symbol, size in sizes_of(axes, feeds).items()} for way in ways if axes)
+    screens = (evidence.probe(resized(axes, feeds, sizes)) for sizes in extremes)
+    by_size = lenient or any(probe and _program(probe.run) != program for probe in screens)
+    sizes = _likely_sizes(evidence, axes, suspects, lead) if by_size else []
+    by_values = ((text, changed, False) for text, changed in _other_values(evidence))
+    probes = chain(by_values, ((_sizes_text(other), resized(axes, feeds, other), lenient) for other in sizes))
+    for count, (text, changed, enough) in enumerate(probes):
         if count >= _MOST_PROBES or (count > 3 and time.monotonic() > deadline):
             break
         report("Trying other inputs", count)
         probe = evidence.probe(changed)
-        if probe and (lenient or [step.op for step in probe.run.steps] != program) and probe.passes(tolerance):
+        if probe and (enough or _program(probe.run) != program) and probe.passes(tolerance):
             return text
     return None
+
+
+def _program(run: Run) -> list[tuple[str, str]]:
+    """The calls and the weights that a run went through. Copies come and go with a size of 1, so none counts."""
+    return [(step.op, step.name) for step in run.steps if step.op not in ("clone", "view", "_unsafe_view")]
 
 
 def _other_values(evidence: Evidence) -> Iterator[tuple[str, dict[str, np.ndarray]]]:

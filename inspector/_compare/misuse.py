@@ -5,6 +5,7 @@ from itertools import islice, permutations
 
 import numpy as np
 
+from inspector._compare.changes import current_value
 from inspector._compare.evidence import Evidence
 from inspector._compare.explanation import Explanation
 from inspector._compare.outputs import judge
@@ -33,8 +34,12 @@ def training_module(evidence: Evidence, tolerance: Tolerance) -> Explanation | N
     elif all(np.array_equal(value, calm.outputs.get(path, ())) for path, value in run.outputs.items()):
         return None  # that part does not reach the outputs
     else:
-        outcome = "As after eval() it gives other results, though not yet the model's. Call module.eval(), "
-        outcome += "export again if the file was made in training mode too, and compare again."
+        outcome = "As after eval() it gives other results, though not yet the model's. Call module.eval() first."
+    capture = evidence.capture
+    for node in capture.graph.ordered:
+        if node.op in ("Dropout", "BatchNormalization") and current_value(capture, node, "training_mode"):
+            outcome += f"\n{capture.title(node)} is in training mode in the file too, so export again after that."
+            return Explanation("training_mode", f"{message}\n{outcome}", node)
     return Explanation("training_mode", f"{message}\n{outcome}")
 
 

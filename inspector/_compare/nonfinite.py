@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from inspector._compare.capture import Capture
-from inspector._compare.distance import nonfinite_counts
+from inspector._compare.distance import is_numeric, nonfinite_counts
 from inspector._compare.explanation import Explanation
 from inspector._compare.pairing import Pairing
 from inspector._compare.suspects import HEAVY
@@ -90,15 +90,33 @@ def _carrying(capture: Capture, node: Node, kind: int) -> list[str]:
 
 
 def _birth(capture: Capture, name: str, kind: int) -> tuple[Node | None, str]:
-    """The first node on the way that has it in its result. Where the tensor is no node's: its first reader."""
-    reader = None
-    while (node := capture.graph.producers.get(name)) and not capture.is_stored(name):
-        if node.op == "ConstantOfShape":
-            break
-        if not (carriers := _carrying(capture, node, kind)):
-            return node, name
-        reader, name = node, carriers[0]
-    return reader, name
+    """The earliest node whose NaN or Inf reaches the tensor. Where that is an input or a constant: its reader."""
+    pending: list[tuple[Node | None, str]] = [(None, name)]
+    seen, births = {name}, []
+    while pending:
+        reader, name = pending.pop()
+        node = capture.graph.producers.get(name)
+        if node is None or node.op in ("Constant", "ConstantOfShape"):
+            births.append((reader, name))
+        elif not (carriers := _carrying(capture, node, kind)):
+            births.append((node, name))
+        else:
+            passing = node.op == "Identity" and name in capture.fixed
+            pending += [(reader if passing else node, carrier) for carrier in carriers if carrier not in seen]
+            seen.update(carriers)
+    return min(births, key=lambda birth: capture.positions[birth[0]] if birth[0] else -1)
+
+
+def _too_large_for_float16(pairing: Pairing, name: str) -> float | None:
+    """The reference's number, where the model's float16 constant has Inf and the reference has none."""
+    capture, run = pairing.capture, pairing.twins.run
+    if capture.dtype(name) != np.float16 or name not in capture.fixed:
+        return None
+    numbers = [value for step in run.steps for value in step.arguments.values() if isinstance(value, float)]
+    for step in run.steps:
+        if not step.varies and step.size in (1, capture.size(name)) and is_numeric(value := run.value(step)):
+            numbers += [float(value.min()), float(value.max())]
+    return None if np.isinf(numbers).any() else next((number for number in numbers if abs(number) > 65504), None)
 
 
 def origin(pairing: Pairing, output: str) -> Explanation:
@@ -116,6 +134,10 @@ def origin(pairing: Pairing, output: str) -> Explanation:
     infinite = _carrying(capture, node, 1) if kind == 0 else []
     for tensor in infinite:
         earlier, born = _birth(capture, tensor, 1)
+        if (number := _too_large_for_float16(pairing, born)) is not None:
+            why = f"The constant {born!r} is Inf in float16, where the reference has {number:.3g}."
+            advice = "Use torch.finfo(x.dtype).min, or a number within 65,504, in its place."
+            return Explanation("precision", f"{made}\n{why} {advice}", node, tuple(filter(None, [earlier])))
         if earlier and born in earlier.outputs and (found := _from_finite(capture, earlier, born)):
             if found.cause == "precision" or not _masked_rows(capture, node):
                 message = f"{found.message}\nFrom that Inf, {made.replace(' from inputs with none', '')}"

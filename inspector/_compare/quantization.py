@@ -5,9 +5,12 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from inspector._compare.distance import relative_error
+from inspector._compare.capture import Capture
+from inspector._compare.changes import shown
+from inspector._compare.distance import max_error, relative_error, sample
 from inspector._compare.explanation import Explanation
 from inspector._compare.pairing import Pairing
+from inspector._graph.edits import Edit
 from inspector._graph.graph import Node
 
 QUANTIZED_OPS = {
@@ -25,14 +28,55 @@ class Loss:
     restored: dict[str, np.ndarray]  # what each of its dequantised tensors would hold, had nothing been lost
     error: float
     text: str
+    fix: tuple[Edit, ...] = ()
 
 
 def lossy_quantizers(pairing: Pairing) -> list[Loss]:
-    """The QuantizeLinear nodes that lose far more than their width explains, in run order."""
+    """The nodes that lose far more than their width explains, in run order."""
     if pairing not in _found:
-        nodes = (node for node in pairing.capture.graph.ordered if node.op == "QuantizeLinear")
-        _found[pairing] = [loss for node in nodes if (loss := _loss(pairing, node))]
+        rules = {"QuantizeLinear": _loss, "DequantizeLinear": _flattened_weight}
+        nodes = (node for node in pairing.capture.graph.ordered if node.op in rules)
+        _found[pairing] = [loss for node in nodes if (loss := rules[node.op](pairing, node))]
     return _found[pairing]
+
+
+def _flattened_weight(pairing: Pairing, node: Node) -> Loss | None:
+    """The reference's weight rounds to these codes, but an outlier has left most of it no levels."""
+    capture, run = pairing.capture, pairing.twins.run
+    if not capture.is_stored(node.inputs[0]) or capture.dtype(node.inputs[0]) not in (np.int8, np.uint8):
+        return None
+    after = capture.values.get(node.outputs[0])
+    if after is None or after.size < 16 or len(set((ours := sample(after)).tolist())) > 8:
+        return None
+    scale = float(np.max(np.abs(capture.value(node.inputs[1]))))
+    for step in run.steps:
+        weight = run.value(step) if step.shape == after.shape and not step.varies else None
+        if weight is not None and max_error(after, weight) <= 0.51 * scale:
+            theirs = sample(weight)
+            usual = np.abs(theirs) <= np.quantile(np.abs(theirs), 0.9)
+            if (error := relative_error(ours[usual], theirs[usual])) > 3 * _LOSSY:
+                text = (
+                    f"gives flattened weights: one of {np.abs(weight).max():.3g} forces steps of {scale:.3g}, where "
+                    f"most are near {np.median(np.abs(theirs)):.2g}. Use per-channel scales, or keep it in float."
+                )
+                return Loss(node, {node.outputs[0]: weight.astype(after.dtype)}, error, text)
+    return None
+
+
+def _disagreement(capture: Capture, quantizer: Node, reader: Node, error: float) -> Loss | None:
+    """The way back must use the scale and the zero point of the way there. The one that fits the values is right."""
+    for position, word in ((1, "scale"), (2, "zero point")):
+        if position < min(len(quantizer.inputs), len(reader.inputs)):
+            there, back = (capture.fixed_value(node.inputs[position]) for node in (quantizer, reader))
+            if there is not None and back is not None and not np.array_equal(there, back):
+                before = capture.value(quantizer.inputs[0])
+                undone = capture.run([reader.rewired([reader.inputs[0], *quantizer.inputs[1:]])], {}).values
+                fits = relative_error(undone.get(reader.outputs[0], 0 * before), before) < _LOSSY
+                node, other, has, needs = (reader, quantizer, back, there) if fits else (quantizer, reader, there, back)
+                text = f"has the {word} {shown(has)}, but {capture.title(other)} has {shown(needs)}."
+                fix = Edit("set_input", (capture.origin(node), position, needs))
+                return Loss(node, {reader.outputs[0]: before}, error, text, (fix,))
+    return None
 
 
 def _loss(pairing: Pairing, node: Node) -> Loss | None:
@@ -48,6 +92,8 @@ def _loss(pairing: Pairing, node: Node) -> Loss | None:
     error, pair = relative_error(after, before), pairing.pairs.get(readers[0].outputs[0])
     if error < _LOSSY or (pair and pair.confirmed and pair.error < max(error / 2, _LOSSY)):
         return None
+    if found := _disagreement(capture, node, readers[0], error):
+        return found
     limits, scale = np.iinfo(codes.dtype), float(np.max(np.abs(capture.value(node.inputs[1]))))
     if after.min() == 0 and before.min() < 0 and pair and pair.step.op.lower() in ("relu", "clip", "hardtanh", "clamp"):
         before = np.maximum(before, 0)

@@ -17,7 +17,7 @@ from inspector._compare.layers import COLUMNS, Layers
 from inspector._compare.nonfinite import hidden_nans, hidden_overflows
 from inspector._compare.outputs import OutputReport, as_array
 from inspector._compare.reproducer import save_reproducer
-from inspector._compare.tolerance import Tolerance
+from inspector._compare.tolerance import BFLOAT16, QUANTIZED, Tolerance
 from inspector._graph.errors import listing, unknown
 from inspector._graph.findings import Finding, Severity
 from inspector._graph.frames import frame
@@ -128,6 +128,11 @@ class Comparison:
             subject = "The output matches" if len(reports) == 1 else f"{compared} of {len(reports)} outputs match"
             refused = self._evidence.deployed and self._evidence.deployed.refusal
             but = " But onnxruntime does not run the file as it is." if refused else ""
+            if not self._tolerance.given and self._evidence.precision in (QUANTIZED, BFLOAT16):
+                share = max(each.relative_error or 0 for each in reports)
+                but += (
+                    f" That default is wide, for {self._evidence.precision.name}: the error is {share:.1%} of the size."
+                )
             return f"{subject} {title} within {self._tolerance}. The largest error is {report.max_error or 0:.3g}.{but}"
         if report.status == "nonfinite":
             return f"The output {report.output!r} holds NaN or Inf."

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from inspector._compare.distance import relative_error
 from inspector._compare.evidence import Evidence
 from inspector._compare.explanation import Explanation
@@ -59,6 +61,9 @@ def amplified_rounding(
     """For when no trial found a fault."""
     pairing, capture = evidence.pairing, evidence.capture
     for suspect in suspects[:4]:
+        if suspect.inputs_right and _breaks_ties(evidence, suspect):
+            text = f"{capture.title(suspect.node)} picks other places than the reference, but they hold equal values."
+            return Explanation("rounding", f"{text} Both answers are right.\nCompare the values, not the indices.")
         if suspect.node.op in _DECISIONS and suspect.inputs_right:
             for name in suspect.node.outputs:
                 for step in (step for step in suspect.nearby[:8] if step.size == capture.size(name)):
@@ -76,3 +81,19 @@ def amplified_rounding(
     if narrow and small and all(pairing.confirmed(report.output) for report in failed):
         return rounding(evidence, tolerance, "Rounding adds up from layer to layer.")
     return None
+
+
+def _breaks_ties(evidence: Evidence, suspect: Suspect) -> bool:
+    node, capture = suspect.node, evidence.capture
+    if node.op not in ("TopK", "ArgMax", "ArgMin") or node.outputs[-1] not in capture.values:
+        return False
+    scores, axis = capture.value(node.inputs[0]), node.attributes.get("axis", -1 if node.op == "TopK" else 0)
+    ours = capture.values[node.outputs[-1]]
+    ours = ours if ours.ndim == scores.ndim else np.expand_dims(ours, axis)
+    for step in suspect.nearby[:8]:
+        theirs = evidence.run.value(step) if step.size == ours.size and step.dtype == "int64" else None
+        if theirs is not None and theirs.min() >= 0 and theirs.max() < scores.shape[axis]:
+            picked = (np.take_along_axis(scores, places.reshape(ours.shape), axis) for places in (ours, theirs))
+            if (theirs.reshape(ours.shape) != ours).any() and relative_error(*picked) <= evidence.precision.floor:
+                return True
+    return False

@@ -12,7 +12,7 @@ import numpy as np
 from inspector._compare.candidates import attributes, constants, operators, weights  # noqa: F401  (they register)
 from inspector._compare.candidates.registry import COPIED, PROPOSERS, Proposer
 from inspector._compare.changes import Change
-from inspector._compare.distance import sample
+from inspector._compare.distance import sample, sample_errors
 from inspector._compare.evidence import Evidence
 from inspector._compare.outputs import as_array, judge
 from inspector._compare.suspects import HEAVY, Suspect
@@ -170,6 +170,8 @@ class Trials:
         # Among many suspects, some change would hit a few labels or flags by chance.
         if value.dtype.kind in "biu" and len(set(sample(expected).tolist())) < 6 and len(self.suspects) > 12:
             return False
+        if value.size > 2**16 and sample_errors(sample(value), sample(expected)[None])[0] > 0.3:
+            return False  # far off, which a sample shows for much less
         return not judge(name, value, expected, self.tolerance, self.evidence.precision).failed
 
     def _as_before(self, name: str, values: Mapping[str, Any]) -> bool:

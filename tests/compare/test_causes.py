@@ -253,3 +253,56 @@ def test_a_fault_in_one_call_of_a_function():
     repair = oi.repair(result)
     assert repair.fixed
     assert [edit.args for edit in repair.edits] == [("second",)]
+
+
+def test_a_branch_with_other_weights_is_frozen_not_a_wrong_checkpoint(exported):
+    module = Lambda(lambda m, x: m.long(x) if int(x.shape[1]) > 4 else m.short(x), long=mlp(4, 8), short=mlp(4, 8))
+    result = oi.compare(exported(module, (torch.randn(2, 3, 4),), **TIME), module, torch.randn(2, 7, 4))
+    assert result.cause == "traced_constant"
+    assert not oi.repair(result).fixed
+
+
+def test_a_cos_for_a_sin_is_found_although_the_reference_has_both():
+    model = graph("c = Cos(x) [second] s = Cos(x) p = Exp(c) y = Mul(p, s)")
+    assert answer(oi.compare(model, lambda x: x.cos().exp() * x.sin(), X)) == ("mismatch", "second", "operator")
+
+
+def test_an_einsum_with_its_letters_swapped():
+    model = graph('e = Exp(x) [sum] y = Einsum<equation="ik,jk->ji">(x, e)', "float[6,6] y")
+    repair = oi.repair(oi.compare(model, lambda x: torch.einsum("ik,jk->ij", x, x.exp()), X))
+    assert repair.edits == (oi.Edit("set_attributes", ("sum",), {"equation": "ik,jk->ij"}),)
+
+
+def test_an_output_of_zero_is_no_false_alarm(exported):
+    module = Lambda(lambda m, x: F.layer_norm(m.net(x), (32,)).mean(-1), net=mlp(8, 32))
+    assert oi.compare(exported(module, (torch.tensor(X),)), module, X).verdict == "match"
+
+
+def test_a_tie_is_nobodys_fault():
+    model = parse("g (float[4,60] x) => (int64[4,9] y) { s = Sign(x) v, y = TopK(s, k) }", k=[9])
+    result = oi.compare(model, lambda x: x.sign().topk(9)[1], torch.randn(4, 60))
+    assert answer(result) == ("mismatch", None, "rounding")
+    assert "equal values" in result.summary
+
+
+def test_a_dequantiser_with_another_zero_point():
+    body = "q = QuantizeLinear(x, s, z) [back] d = DequantizeLinear(q, s, other) y = Tanh(d)"
+    result = oi.compare(graph(body, s=np.float32(0.03), z=np.uint8(128), other=np.uint8(100)), torch.tanh, X)
+    assert answer(result) == ("mismatch", "back", "quantization")
+    assert oi.repair(result).fixed
+
+
+def test_an_outlier_that_flattens_a_quantised_weight():
+    weight = np.random.default_rng(1).normal(0, 0.05, (8, 8)).astype(np.float32)
+    weight[0, 0] = 40
+    codes, tensor = np.round(weight / 40 * 127).astype(np.int8), torch.tensor(weight)
+    model = graph(
+        "[weight] w = DequantizeLinear(q, s) h = MatMul(x, w) y = Sigmoid(h)", q=codes, s=np.float32(40 / 127)
+    )
+    assert answer(oi.compare(model, lambda x: (x @ tensor).sigmoid(), X)) == ("mismatch", "weight", "quantization")
+
+
+def test_a_mask_value_that_float16_cannot_hold():
+    body = "h = Cast<to=10>(x) r = Relu(h) [masking] m = Mul(r, low) t = Tanh(m) y = Cast<to=1>(t)"
+    result = oi.compare(graph(body, low=np.float16(-np.inf)), lambda x: (x.relu() * -1e9).tanh(), X)
+    assert answer(result) == ("nonfinite", "masking", "precision")

@@ -123,6 +123,12 @@ def _alternatives(capture: Capture, node: Node) -> dict[str, list[Any]]:
         elif name == "axes" and isinstance(old, tuple):
             rank_after = rank + len(old) * (node.op == "Unsqueeze")
             values = [*combinations(range(rank_after), len(old)), *combinations(range(rank_after), 1)]
+        elif name == "equation" and "->" in (old or ""):
+            operands, _, result = old.partition("->")
+            values = [f"{operands}->{''.join(order)}" for order in islice(permutations(result.strip()), 24)]
+            for position, term in enumerate(terms := operands.replace(" ", "").split(",")):
+                for order in islice(permutations(term), 24):
+                    values.append(f"{','.join([*terms[:position], ''.join(order), *terms[position + 1 :]])}->{result}")
         elif name == "perm":
             values = list(islice(permutations(range(rank)), 120))
         elif name in _LISTS and isinstance(old, tuple):

@@ -195,7 +195,7 @@ def _restoring(
         for slot, (values, label) in [(assigned[0][0], (form, name)), *assigned[1:]]:
             new = like(values, slot[2])
             if new is not None and relative_error(slot[2], new) > floor * is_float(new.dtype):
-                wrong.append((slot, new, label))
+                wrong.append((*_as_stored(pairing.capture, slot, new), label))
         if wrong:
             holders = dict.fromkeys(slot[0] for slot, _, _ in wrong)
             changes = [
@@ -204,14 +204,25 @@ def _restoring(
             yield reduce(Change.joined, changes).but(fault=_described(*wrong[0]), step=step)
 
 
+def _as_stored(capture: Capture, slot: Slot, new: np.ndarray) -> tuple[Slot, np.ndarray]:
+    """Mend a weight where the file holds it, and leave a Transpose that reads it in place."""
+    maker = capture.graph.producers.get(slot[0].inputs[slot[1]])
+    if maker is None or maker.op != "Transpose":
+        return slot, new
+    back = np.argsort(maker.attributes.get("perm", range(new.ndim)[::-1]))
+    return (maker, 0, slot[2].transpose(back)), np.ascontiguousarray(new.transpose(back))
+
+
 def _described(slot: Slot, new: np.ndarray, label: str) -> str:
     node, position, old = slot
-    subject = f"has other weights than the reference: {node.inputs[position]!r} should hold {label or 'its constant'}"
+    subject = f"has wrong weights: {node.inputs[position]!r} should hold the reference's {label or 'constant'}"
     ours, theirs = sample(old), sample(new)
     if any(nonfinite_counts(old)):
         return f"{subject}, but holds NaN or Inf."
     if old.ndim == 2 and relative_error(old, np.ascontiguousarray(new.T)) < 1e-3:
         return f"{subject}, but holds it transposed."
+    if old.size < 2**22 and np.allclose(np.sort(old, axis=None), np.sort(new, axis=None), rtol=1e-5, atol=0):
+        return f"{subject}, but holds those values in another order."
     with np.errstate(all="ignore"):
         factor = float(ours @ theirs / (theirs @ theirs))
         if factor and np.allclose(ours, factor * theirs, rtol=1e-3, atol=0) and abs(factor - 1) > 1e-4:
