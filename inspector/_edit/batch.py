@@ -38,6 +38,17 @@ def free_batch(patch: Patch, frozen: Model, symbol: str, size: int) -> bool:
         patch.commit()
 
 
+def _value_sources(graph: Graph, tensor: str) -> set[str]:
+    """The tensor, and all whose values, not only sizes, it is computed from."""
+    pending, seen = [tensor], {tensor}
+    while pending:
+        node = graph.producers.get(pending.pop())
+        reads = [] if node is None or node.op == "Shape" else [read for read in node.reads if read not in seen]
+        seen.update(reads)
+        pending += reads
+    return seen
+
+
 class _Freeing:
     def __init__(self, patch: Patch, frozen: Model, symbol: str, size: int) -> None:
         self._patch, self._frozen, self._symbol, self._size = patch, frozen, symbol, size
@@ -163,6 +174,8 @@ class _Freeing:
         """A table of indices with a row for each sample, as `mask[arange(batch), ...]` leaves behind."""
         patch, (data, table) = self._patch, (*node.inputs, "")[:2]
         source, is_flat = self._was(data), node.op == "Gather"
+        if is_flat and self._axis(data) is None:
+            return self._frozen_table(graph, node)
         if self._axis(data) != 0 or not source or node.attributes.get("axis") or node.attributes.get("batch_dims"):
             return None
         rows = patch.constant(graph, table) if patch.is_constant(graph, table) else patch.model._shapes.constant(table)
@@ -187,6 +200,22 @@ class _Freeing:
         indices = then("Add", offsets, constant(rows[:1]))
         return [*nodes, node.rewired([data, indices])]
 
+    def _frozen_table(self, graph: Graph, node: Node) -> list[Node] | None:
+        """The reverse: `arange(batch)` indexes a mask that was frozen with its samples, which then repeat."""
+        patch, (data, indices) = self._patch, (*node.inputs, "")[:2]
+        rows = (patch.model._type(data).shape or (None,))[0]
+        if not isinstance(rows, int) or node.attributes.get("axis") or self._axis(indices) is None:
+            return None
+        if (patch.opset(graph) or 0) < 10 or self._comes_from_inputs(graph, data):
+            return None
+        sources = _value_sources(graph, indices)
+        ranges = (name for name in sources if name in graph.producers and graph.producers[name].op == "Range")
+        if all(self._axis(name) is None for name in ranges) or not sources.isdisjoint(graph.input_names):
+            return None
+        length = patch.add_constant(graph, f"{node.name}_rows", np.array(rows, patch.type(graph, indices).dtype))
+        wrapped = patch.make("Mod", [indices, length], f"{indices}_wrapped", node)
+        return [wrapped, node.rewired([data, *wrapped.outputs])]
+
     def _initial_state(self, graph: Graph, node: Node) -> list[Node] | None:
         axis = -3 if node.attributes.get("layout") else -2
         if self._axis(node.inputs[0]) != axis + 3:
@@ -197,16 +226,7 @@ class _Freeing:
 
     def _comes_from_inputs(self, graph: Graph, tensor: str) -> bool:
         """Whether it is computed from the values of a batched tensor, and not only from sizes."""
-        pending, seen = [tensor], {tensor}
-        while pending:
-            name = pending.pop()
-            if self._axis(name) is not None:
-                return True
-            node = graph.producers.get(name)
-            reads = [] if node is None or node.op == "Shape" else [read for read in node.reads if read not in seen]
-            seen.update(reads)
-            pending += reads
-        return False
+        return any(self._axis(name) is not None for name in _value_sources(graph, tensor))
 
     def _spread(self, graph: Graph, node: Node, places: list[int], axis: int, like: str | None) -> list[Node] | None:
         """Cut these inputs down to one sample, and repeat that to the batch of `like` where they do not broadcast."""

@@ -100,7 +100,8 @@ def _bound(model: Model, shapes: Mapping[str, ShapeLike] | None, dims: Mapping[s
                 fixed = ", ".join(f"{name!r} is {model._type(name)}" for name in shapes or ())
                 raise InspectorError(
                     f"The model was exported with fixed sizes ({fixed}), and the new ones do not fit it. "
-                    f"{finding.message} Editor.set_input_shapes also rewrites the sizes that an export froze inside."
+                    f"{finding.message} Editor.set_input_shapes can rewrite a frozen batch size. For other sizes, "
+                    "export again with dynamic axes."
                 )
     outputs = tuple(_declared(value, bound._type(value.name)) for value in document.graph.outputs)
     return bound._derive(replace(document, graph=replace(document.graph, outputs=outputs)))

@@ -116,3 +116,13 @@ def test_kept_nodes_and_tiny_constants_stay_in_float32():
     )
     editor.to_float16(keep="k")
     assert set(editor.model.tensors().dtype[["eps", "a", "b", "w"]]) == {"float32"} and "Cast" in ops(editor.model)
+
+
+def test_a_frozen_mask_that_is_indexed_by_sample_repeats():
+    text = """g (float[1,3] x) => (float[1,3] y) {
+        s = Shape (x)  n = Gather (s, zero)  r = Range (zero, n, one)  u = Unsqueeze (r, last)
+        m = Mul (u, three)  i = Add (m, columns)  picked = Gather (mask, i)  y = Mul (x, picked) }"""
+    mask, x = np.float32([1, 0, 2]), normal(4, 3)
+    editor = editor_of(text, zero=0, one=1, three=3, last=[1], columns=[[0, 1, 2]], mask=mask)
+    editor.make_batch_dynamic()
+    np.testing.assert_array_equal(run(editor.model, x)[0], x * mask)
