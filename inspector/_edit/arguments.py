@@ -42,7 +42,7 @@ def _frozen(value: Any) -> Any:
     if type(value).__module__ == "torch" and type(value).__name__ == "dtype":
         return str(value).removeprefix("torch.")
     if hasattr(value, "detach"):
-        from inspector._runtime.inputs import to_array
+        from inspector._runtime.arrays import to_array
 
         return _frozen_array(to_array(value))
     if isinstance(value, Mapping):

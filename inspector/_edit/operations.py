@@ -8,6 +8,7 @@ from inspector._edit import (
     convolution,
     folding,
     interface,
+    layout,
     nodes,
     opset,
     precision,
@@ -37,7 +38,7 @@ _OPERATIONS: list[Callable[..., None]] = [
 # These leave every surviving tensor's type as it was, or see to the declarations themselves.
 _KEEPING: list[Callable[..., None]] = [
     transposes.cancel_transposes,
-    transposes.set_layout,
+    layout.set_layout,
     simplify.drop_softmax,
     simplify.merge_duplicate_weights,
     simplify.remove_unused,

@@ -1,17 +1,15 @@
-"""Cancelling Transposes, and switching an input or an output between channels first and channels last."""
+"""Cancelling Transposes, also around operators that do not mind the order of axes."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 from inspector._edit.attributes import chosen_nodes
-from inspector._edit.declarations import declared_as
 from inspector._edit.errors import NothingToDo
 from inspector._edit.node_values import with_values
 from inspector._edit.patch import Patch
-from inspector._graph.errors import InspectorError, listing, unknown
+from inspector._graph.errors import listing
 from inspector._graph.graph import Graph, Node
-from inspector._graph.types import TensorType
 
 _ELEMENTWISE_NAMES = """
     Abs Acos Acosh Add And Asin Asinh Atan Atanh BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Celu Clip
@@ -21,7 +19,6 @@ _ELEMENTWISE_NAMES = """
 """
 _ELEMENTWISE = frozenset(_ELEMENTWISE_NAMES.split())
 SOFTMAXES = ("Softmax", "LogSoftmax", "Hardmax")
-_LAYOUTS = {"NCHW": False, "NCW": False, "NCDHW": False, "NHWC": True, "NWC": True, "NDHWC": True}  # channels last?
 Permutation = tuple[int, ...]
 
 
@@ -43,7 +40,7 @@ def permutation(patch: Patch, graph: Graph, node: Node | None) -> Permutation | 
     return perm if isinstance(perm, tuple) and sorted(perm) == list(range(len(perm))) else None
 
 
-def _inverse(perm: Sequence[int]) -> Permutation:
+def inverse(perm: Sequence[int]) -> Permutation:
     return tuple(sorted(range(len(perm)), key=perm.__getitem__))
 
 
@@ -92,7 +89,7 @@ def _cancel(
             patch.bypass(last, before.inputs[0])
         elif patch.only_reader(graph, last.inputs[0]) and claim(before, last):
             patch.replace(last, *with_values(patch, graph, last.rewired(before.inputs), {"perm": both}))
-    elif (region := _region(patch, graph, last, _inverse(perm))) and claim(last, *region.entries, *region.inner):
+    elif (region := _region(patch, graph, last, inverse(perm))) and claim(last, *region.entries, *region.inner):
         _untranspose(patch, graph, region, perm)
         patch.bypass(last, last.inputs[0])
 
@@ -151,43 +148,3 @@ def _untranspose(patch: Patch, graph: Graph, region: _Region, back: Permutation)
         rewired = node.rewired([sources.get(name, name) for name in node.inputs])
         patch.replace(node, *with_values(patch, graph, rewired, attributes))
         patch.undeclare(graph, *node.outputs)
-
-
-def set_layout(patch: Patch, tensor: str, layout: str, /) -> None:
-    graph = patch.document.graph
-    is_input = tensor in graph.input_names
-    if not is_input and tensor not in graph.output_names:
-        raise unknown("input or output", tensor, (*graph.input_names, *graph.output_names))
-    if layout.upper() not in _LAYOUTS:
-        raise unknown("layout", layout, _LAYOUTS)
-    if is_input == (tensor in graph.output_names) or not (is_input or tensor in graph.producers):
-        raise InspectorError(f"The output {tensor!r} is an input or a weight as well, so it has no layout of its own.")
-    declared = next(value for value in (*graph.inputs, *graph.outputs) if value.name == tensor)
-    kind = patch.type(graph, tensor)
-    kind = TensorType.of(declared.type) if kind.shape is None else kind
-    if kind.shape is None or len(kind.shape) != len(layout):
-        raise InspectorError(f"{tensor!r} is {kind}, and {layout} has {len(layout)} axes. Valid: {listing(_LAYOUTS)}.")
-    to_last = (0, *range(2, len(layout)), 1)
-    change = to_last if _LAYOUTS[layout.upper()] else _inverse(to_last)
-    perm = _inverse(change) if is_input else change
-    neighbours = graph.consumers.get(tensor, []) if is_input else [graph.producers[tensor]]
-    for node in neighbours:
-        if permutation(patch, graph, node) == perm or (change != to_last and node.op in ("Conv", "ConvTranspose")):
-            raise NothingToDo(f"{tensor!r} is {layout} already, as {node} shows.")
-    inner = patch.fresh_tensor(f"{tensor}_inner")
-    ends = ([tensor], [inner]) if is_input else ([inner], [tensor])
-    transpose = patch.make("Transpose", *ends, next(iter(neighbours), None), {"perm": perm})
-    if not is_input:
-        outputs = [inner if name == tensor else name for name in neighbours[0].outputs]
-        patch.replace(neighbours[0], neighbours[0].rewired(outputs=outputs))
-    patch.insert(graph, None if is_input else neighbours[0], transpose)
-    patch.redirect(graph, tensor, inner)
-    patch.undeclare(graph, tensor)
-    redeclared = declared_as(declared, replace(kind, shape=tuple(kind.shape[axis] for axis in change)))
-    side = "inputs" if is_input else "outputs"
-    patch.adopt_graph(**{side: tuple(redeclared if value is declared else value for value in getattr(graph, side))})
-    if any(permutation(patch, patch.document.graph, node) == _inverse(perm) for node in neighbours):
-        try:
-            cancel_transposes(patch, [transpose.name])
-        except NothingToDo:
-            return

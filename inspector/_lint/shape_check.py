@@ -19,6 +19,7 @@ from inspector._runtime.execute import execute
 from inspector._runtime.inputs import prepare_inputs
 from inspector._runtime.options import Runtime
 from inspector._runtime.store import ValueStore
+from inspector._runtime.values import type_of
 from inspector._shapes.sizes import evaluate
 from inspector._shapes.values import UNKNOWN, Value
 
@@ -85,7 +86,7 @@ def check_shapes(
     for node in graph.ordered:
         for name in filter(None, node.outputs):
             value = inferred.get(name, UNKNOWN)
-            actual = _type_of(run.values[name]) if name in run.values else None
+            actual = type_of(run.values[name]) if name in run.values else None
             status = "not run" if actual is None else status_of(value, actual, axes)
             said = value.type
             rows.append(
@@ -97,13 +98,6 @@ def check_shapes(
                     findings.append(Finding("wrong_inference", "warning", node.name, message))
                 wrong.add(name)
     return ShapeCheck(model, (*run.findings, *findings), given.notes, tuple(rows))
-
-
-def _type_of(value: Any) -> TensorType:
-    if isinstance(value, np.ndarray):
-        return TensorType.of_array(value)
-    container = "sequence" if isinstance(value, list | tuple) else "map" if isinstance(value, dict) else "optional"
-    return TensorType(container=container)
 
 
 def _axis_sizes(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, int], list[Finding]]:

@@ -4,7 +4,7 @@ from inspector._graph.graph import Graph, Node
 from inspector._graph.types import is_float, numpy_dtype
 from inspector._memory.lifetimes import is_weight
 from inspector._runtime.sizing import Sizes
-from inspector._shapes.arithmetic import VIEWS, arithmetic
+from inspector._shapes.costs import VIEWS, arithmetic
 from inspector._torch.training_step import OPERATIONS_PER_BYTE, Kind, Operation, Place, Save, Step, Storage
 
 NOTE = (

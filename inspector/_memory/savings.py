@@ -6,7 +6,7 @@ from typing import NamedTuple
 from inspector._graph.graph import Graph, Node
 from inspector._graph.progress import check_cancelled
 from inspector._memory.lifetimes import Lifetimes, is_weight, peak_in_order, spans
-from inspector._shapes.arithmetic import VIEWS
+from inspector._shapes.costs import VIEWS
 
 # Each output element depends on the same element of the input, or on its row, which is read before it is written.
 _IN_PLACE = frozenset(

@@ -12,7 +12,7 @@ from inspector._model.model import Model
 from inspector._runtime.options import Runtime
 from inspector._runtime.sizing import at_input_sizes, tensor_sizes
 from inspector._runtime.unfold import unfold
-from inspector._shapes.arithmetic import VIEWS, arithmetic
+from inspector._shapes.costs import VIEWS, arithmetic
 
 _READS_NO_VALUES = VIEWS | {"Constant", "Shape", "Size"}
 _READS_WHAT_IT_RETURNS = ("Gather", "GatherElements", "GatherND", "Slice")

@@ -118,10 +118,10 @@ def names_in(size: Size | None) -> frozenset[str]:
     if not isinstance(size, Expression):
         return frozenset()
     atoms = [atom for factors in size.terms for atom in factors]
-    return frozenset().union(*({*a.args} if a.kind == "name" else _names_in_all(a.args) for a in atoms))
+    return frozenset().union(*({*a.args} if a.kind == "name" else names_in_all(a.args) for a in atoms))
 
 
-def _names_in_all(sizes: Iterable[Size]) -> frozenset[str]:
+def names_in_all(sizes: Iterable[Size]) -> frozenset[str]:
     return frozenset().union(*map(names_in, sizes))
 
 

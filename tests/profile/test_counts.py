@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import inspector as oi
-from inspector._shapes.arithmetic import arithmetic
+from inspector._shapes.costs import arithmetic
 from tests.support import parse
 
 

@@ -10,7 +10,7 @@ from inspector._graph.graph import Node
 from inspector._graph.types import Dim, TensorType
 from inspector._lint.subject import Subject
 from inspector._shapes.call import text
-from inspector._shapes.sizes import Size, evaluate, is_unknown, names_in, product
+from inspector._shapes.sizes import Size, evaluate, is_unknown, names_in, names_in_all, product
 from inspector._shapes.values import Dims
 
 _LARGE = 2**30
@@ -58,10 +58,6 @@ def stale_declarations(subject: Subject) -> Iterator[Finding]:
             yield Finding(rule, severity, node and node.name, message, (Edit("refresh_shapes"),))  # type: ignore[arg-type]
 
 
-def _names(shape: Dims) -> frozenset[str]:
-    return frozenset().union(*map(names_in, shape))
-
-
 def _working_sizes(have: Size, want: Size, name: str) -> range:
     """The sizes of the named axis at which the two counts are equal, whatever the other axes are."""
 
@@ -82,8 +78,8 @@ def _only_size(have: Size, want: Size, name: str) -> int | None:
 
 def _lost_axes(before: Dims, after: Dims) -> list[str]:
     """The named axes that the input grows with, and the output does not. x[:, :4] does not grow for ever."""
-    have, axes = product(before), dict.fromkeys(_names(before), _LARGE)
-    lost = sorted(_names(before) - _names(after))
+    have, axes = product(before), dict.fromkeys(names_in_all(before), _LARGE)
+    lost = sorted(names_in_all(before) - names_in_all(after))
     return [name for name in lost if evaluate(have, axes) != evaluate(have, axes | {name: 2 * _LARGE})]
 
 
@@ -96,14 +92,14 @@ def frozen_sizes(subject: Subject) -> dict[str, int]:
             sizes.setdefault(lost[0], size)
         elif lost or (before[0] != after[0] and isinstance(after[0], int)):
             pairs = ((str(old), new) for old, new in zip(before, after) if isinstance(new, int))
-            sizes = {name: size for name, size in pairs if name in _names(before)} | sizes
+            sizes = {name: size for name, size in pairs if name in names_in_all(before)} | sizes
     return sizes
 
 
 def _dynamic_reshapes(subject: Subject) -> Iterator[tuple[Node, Dims, Dims]]:
     for _, node in subject.nodes("Reshape"):
         before, after = subject.input(node, 0).shape, subject.value(node.outputs[0]).shape
-        if before and after and not any(map(is_unknown, (*before, *after))) and _names(before):  # type: ignore[arg-type]
+        if before and after and not any(map(is_unknown, (*before, *after))) and names_in_all(before):  # type: ignore[arg-type]
             yield node, before, after  # type: ignore[misc]
 
 
@@ -112,7 +108,7 @@ def frozen_axes(subject: Subject) -> Iterator[Finding]:
         have, want, target = product(before), product(after), subject.input(node, 1).constant
         lost = _lost_axes(before, after)
         # With max(a, b) or a new name, two names may simply stand for the same axis.
-        if lost and _names(after) <= _names(before) and not ("max(" in str(have) and _names(after)):
+        if lost and names_in_all(after) <= names_in_all(before) and not ("max(" in str(have) and names_in_all(after)):
             sizes = _working_sizes(have, want, lost[0]) if len(lost) == 1 else range(0)
             span = (
                 f"{lost[0]}={sizes[0]}" + f" to {sizes[-1]}" * (len(sizes) > 1) if sizes else "the sizes of the export"
@@ -132,7 +128,7 @@ def frozen_axes(subject: Subject) -> Iterator[Finding]:
 
 def _mixes_samples(before: Dims, after: Dims, target: list[int]) -> bool:
     """x.view(2, -1) for x.view(len(x), -1): a number stands where the dynamic first axis was."""
-    is_named = str(before[0]) in _names(before)
+    is_named = str(before[0]) in names_in_all(before)
     return is_named and len(before) > 1 and -1 in target[1:] and target[0] > 0 and before[0] not in after
 
 
@@ -150,7 +146,7 @@ def _freed_target(before: Dims, after: Dims, target: list[int]) -> list[int] | N
             return freed
     if -1 not in target and len(lost := _lost_axes(before, after)) == 1:
         size = _only_size(product(before), product(after), *lost)
-        if size and not _names(before[1:]) and target[0] % size == 0:  # samples stay whole along the first axis
+        if size and not names_in_all(before[1:]) and target[0] % size == 0:  # samples stay whole along the first axis
             return [-1, *target[1:]]
         if size and size > 1 and target.count(size) == 1 and sum(bool(names_in(old)) for old in before) == 1:
             return [-1 if entry == size else entry for entry in target]

@@ -12,8 +12,9 @@ from inspector._graph.graph import Node
 from inspector._graph.schema import attribute_specs, effective_attributes, input_names
 from inspector._graph.types import dtype_name
 from inspector._lint.subject import Subject
-from inspector._lint.targets.kernels import missing_kernel, newest_ir_version
+from inspector._lint.targets.kernels import missing_kernel
 from inspector._lint.targets.reading import Limit, Target
+from inspector._runtime.worker.versions import newest
 
 _FALLS_BACK = "It falls back to the CPU."
 
@@ -55,10 +56,8 @@ def _whole_model(subject: Subject, target: Target) -> Iterator[Finding]:
         side = "oldest" if opset < low else "newest"
         message = f"The model is of opset {opset}, and the {side} that {target} takes is {nearest}."
         yield Finding("unsupported_opset", "error", None, message, (Edit("set_opset", (nearest,)),))
-    if target.kernels and ir_version > newest_ir_version():
-        message = (
-            f"The model is of IR version {ir_version}, and the newest that {target} takes is {newest_ir_version()}."
-        )
+    if target.kernels and ir_version > newest(None):
+        message = f"The model is of IR version {ir_version}, and the newest that {target} takes is {newest(None)}."
         yield Finding("unsupported_opset", "error", None, f"{message} Set the proto's ir_version to that.")
     if target.static_shapes:
         for name in subject.graph.input_names:

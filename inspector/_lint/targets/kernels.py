@@ -5,13 +5,14 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from onnx import TensorProto, defs, helper
+from onnx import TensorProto
 
 from inspector._graph.errors import InspectorError, listing
 from inspector._graph.graph import Node
 from inspector._graph.schema import onnx_schema
 from inspector._lint.subject import Subject
 from inspector._lint.targets.reading import Target
+from inspector._runtime.worker.versions import newest
 from inspector._shapes.signatures import Kind, kind_of, kind_text, signature_of
 
 _ANY_TYPE = {"CastLike", "Constant", "OptionalGetElement", "OptionalHasElement", "SequenceMap"}
@@ -24,34 +25,7 @@ def with_installed_facts(target: Target) -> Target:
 
     _kernels(target.kernels)
     version = target.version or onnxruntime.__version__
-    return replace(target, version=version, max_opset=target.max_opset or _newest()[0])
-
-
-@cache
-def _newest() -> tuple[int, int]:
-    """The newest opset and IR version that load. onnxruntime does not publish them, so a one-node model asks."""
-    import onnx
-    import onnxruntime
-
-    options = onnxruntime.SessionOptions()
-    options.log_severity_level, options.intra_op_num_threads = 4, 1
-    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, (1,)) for name in "xy")
-    graph = helper.make_graph([helper.make_node("Neg", ["x"], ["y"])], "probe", [x], [y])
-
-    def loads(opset: int, ir_version: int) -> bool:
-        model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", opset)], ir_version=ir_version)
-        try:
-            onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
-        except Exception:  # its exception classes have no base of their own
-            return False
-        return True
-
-    opset = next(opset for opset in range(defs.onnx_opset_version() + 5, 0, -1) if loads(opset, 7))
-    return opset, next(version for version in range(onnx.IR_VERSION + 5, 0, -1) if loads(13, version))
-
-
-def newest_ir_version() -> int:
-    return _newest()[1]
+    return replace(target, version=version, max_opset=target.max_opset or newest(""))
 
 
 @cache

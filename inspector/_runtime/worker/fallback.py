@@ -3,7 +3,6 @@
 import re
 import warnings
 from contextlib import suppress
-from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +10,7 @@ import numpy as np
 import onnxruntime as ort
 
 from inspector._runtime.worker.sessions import run_model
+from inspector._runtime.worker.versions import newest
 
 _TOO_NEW = re.compile(r"Unsupported model IR version|official released onnx opset")
 _LACKING = re.compile(
@@ -41,27 +41,6 @@ def run_otherwise(request: dict[str, Any], error: Exception) -> dict[str, Any]:
     raise error
 
 
-@cache
-def _newest(domain: str | None) -> int:
-    """The newest opset of the domain that onnxruntime loads, or for None the newest IR version."""
-    import onnx
-
-    def loads(version: int) -> bool:
-        model = onnx.parser.parse_model('<ir_version: 8, opset_import: ["": 13]> g (float x) => (float y) {y = Abs(x)}')
-        if domain is None:
-            model.ir_version = version
-        elif domain:
-            model.opset_import.add(domain=domain, version=version)
-        else:
-            model.opset_import[0].version = version
-        with suppress(Exception):
-            return bool(ort.InferenceSession(model.SerializeToString(), providers=["CPUExecutionProvider"]))
-        return False
-
-    known = onnx.IR_VERSION if domain is None else onnx.defs.C.schema_version_map()[domain][1]
-    return next(filter(loads, range(known, 0, -1)), known)
-
-
 def _lowered(model: Any) -> tuple[Any, str] | None:
     """The model stamped with versions that onnxruntime knows, where no operator in it has changed since."""
     import onnx
@@ -70,21 +49,21 @@ def _lowered(model: Any) -> tuple[Any, str] | None:
 
     lowered, changes = onnx.ModelProto(), set()
     lowered.CopyFrom(model)
-    if model.ir_version > _newest(None):
-        lowered.ir_version = _newest(None)
+    if model.ir_version > newest(None):
+        lowered.ir_version = newest(None)
         changes.add(f"IR version {model.ir_version} as {lowered.ir_version}")
     for owner, nodes in ((lowered, lowered.graph.node), *((function, function.node) for function in lowered.functions)):
         for opset in owner.opset_import:
             domain = "" if opset.domain == "ai.onnx" else opset.domain
-            if domain not in ("", "ai.onnx.ml") or opset.version <= _newest(domain):
+            if domain not in ("", "ai.onnx.ml") or opset.version <= newest(domain):
                 continue
             for op in {node.op_type for node in walk_nodes(nodes) if node.domain in (domain, opset.domain)}:
                 if onnx.defs.has(op, domain) and (
-                    onnx.defs.get_schema(op, opset.version, domain).since_version > _newest(domain)
+                    onnx.defs.get_schema(op, opset.version, domain).since_version > newest(domain)
                 ):
                     return None
-            changes.add(f"opset {opset.version} as {_newest(domain)}")
-            opset.version = _newest(domain)
+            changes.add(f"opset {opset.version} as {newest(domain)}")
+            opset.version = newest(domain)
     note = f"onnxruntime {ort.__version__} is older than the model, and ran {' and '.join(sorted(changes))}."
     return (lowered, note) if changes else None
 
