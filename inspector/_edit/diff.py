@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from inspector._edit.matching import Matching, Side, paired_names
-from inspector._graph.errors import InspectorError
+from inspector._graph.errors import InspectorError, counted
 from inspector._graph.findings import Finding
 from inspector._graph.frames import frame
 from inspector._graph.graph import Node
@@ -65,7 +65,7 @@ class Diff:
     @property
     def summary(self) -> str:
         counts = Counter((change.kind, change.change) for change in self._changes)
-        parts = [f"{count:,} {kind}{'s' * (count > 1)} {change}" for (kind, change), count in counts.items()]
+        parts = [f"{counted(count, kind)} {change}" for (kind, change), count in counts.items()]
         text = f"{', '.join(parts)}." if parts else "The models have the same nodes, attributes and weights."
         if not self._renamed:
             return text

@@ -15,7 +15,7 @@ from inspector._edit.arguments import frozen_edit
 from inspector._edit.past import Past, bare
 from inspector._graph.document import Document
 from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError
+from inspector._graph.errors import InspectorError, counted
 from inspector._graph.types import Dim
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
@@ -70,7 +70,7 @@ class Editor:
     def __repr__(self) -> str:
         edits = self.edits
         lines = [f"  {number}. {edit!r}" for number, edit in enumerate(edits, 1)]
-        return "\n".join([f"Editor with {len(edits):,} edit{'s' * (len(edits) != 1)}", *lines[-12:]])
+        return "\n".join([f"Editor with {counted(len(edits), 'edit')}", *lines[-12:]])
 
     # History
 

@@ -18,6 +18,11 @@ class Cancelled(InspectorError):
     """The user stopped the work."""
 
 
+def counted(number: int, noun: str) -> str:
+    """1 node, or 1,024 nodes."""
+    return f"{number:,} {noun}{'s' * (number != 1)}"
+
+
 def listing(names: Iterable[object], limit: int = 12) -> str:
     """'a', 'b' and 40 more."""
     items = list(names)

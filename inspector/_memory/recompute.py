@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from inspector._graph.errors import InspectorError
+from inspector._graph.errors import InspectorError, counted
 from inspector._graph.findings import Finding
 from inspector._graph.frames import frame
 from inspector._graph.modules import module_path
@@ -185,7 +185,7 @@ class RecomputePlan:
         text = f"Plain training peaks at {plain_text}, and this plan recomputes nothing."
         if count:
             text = (
-                f"Recomputing {count} segment{'s' * (count > 1)} lowers the peak from {plain_text} to "
+                f"Recomputing {counted(count, 'segment')} lowers the peak from {plain_text} to "
                 f"{bytes_text(self.peak_bytes)}, for {self.extra_compute:.0%} of one more forward pass."
             )
         weights = bytes_text(self.weight_bytes + self.weight_gradient_bytes)

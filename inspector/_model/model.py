@@ -13,7 +13,7 @@ import onnx
 
 from inspector._graph.atomic import user_path
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError
+from inspector._graph.errors import InspectorError, counted
 from inspector._graph.findings import Finding
 from inspector._graph.plain import plain
 from inspector._graph.storage import storage_findings, weight_totals
@@ -125,7 +125,7 @@ class Model:
         facts = self.to_dict()
         opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
         weights = f"{facts['parameters']:,} parameters ({bytes_text(facts['weight_bytes'])})"
-        return f"{facts['nodes']:,} node{'s' * (facts['nodes'] != 1)}, {weights}, opset {opsets or 'not given'}"
+        return f"{counted(facts['nodes'], 'node')}, {weights}, opset {opsets or 'not given'}"
 
     def __repr__(self) -> str:
         lines = [f"Model {self._name!r}: {self._headline}"]

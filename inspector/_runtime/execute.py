@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -372,14 +372,14 @@ class Runner:
             f"did not finish within the time-out of {timeout:g} s. If it is only slow, raise oi.Runtime(timeout=...)."
         )
         allowed = min(timeout, _SEARCH_SECONDS)
-        self.clock, self.failure = Clock(allowed), Failure(None, f"The model {what}", timed_out=True)
+        self.clock, self.failure = Clock(allowed), Failure(None, f"The model {what}")
         while self.position < end:
             left = self.clock.left
             try:
                 self._run_segment(self.position + 1)
             except RunFailed as error:
                 if isinstance(error, TimedOut) and left > allowed / 2:
-                    self.failure = replace(self._blame(self.nodes[self.position], what), timed_out=True)
+                    self.failure = self._blame(self.nodes[self.position], what)
                 return
 
 

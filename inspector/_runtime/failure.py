@@ -26,7 +26,6 @@ class Failure:
     node: str | None
     message: str
     input_types: Mapping[str, TensorType] = field(default_factory=dict)
-    timed_out: bool = False
 
     def error(self) -> InspectorError:
         return InspectorError(self.message)

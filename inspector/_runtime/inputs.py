@@ -16,8 +16,6 @@ from inspector._runtime.arrays import opened, to_array
 from inspector._runtime.made_up import make_up
 from inspector._runtime.values import type_proto_of
 
-__all__ = ["InputRefused", "Inputs", "like", "prepare_inputs", "to_array"]
-
 
 class InputRefused(InspectorError):
     """An input is missing, or has a shape or a type that the model does not take."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
+from inspector._graph.errors import counted
 from inspector._graph.graph import Node
 from inspector._graph.schema import operator_schema
 from inspector._graph.types import TensorType
@@ -58,7 +59,7 @@ class Signature:
             if len(names) not in counts:
                 more = "" if len(counts) == 1 else " or more" if len(counts) > 1000 else f" to {counts[-1]}"
                 listed = ", ".join(parameter.name for parameter in parameters)
-                return f"has {len(names)} {side}{'s' * (len(names) != 1)}, but takes {counts[0]}{more} ({listed})"
+                return f"has {counted(len(names), side)}, but takes {counts[0]}{more} ({listed})"
         if "" in node.inputs:
             for name, parameter in zip(node.inputs, self.inputs):
                 if parameter.required and not name:
