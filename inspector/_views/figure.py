@@ -11,8 +11,10 @@ from typing import TYPE_CHECKING, Any
 from inspector._views.html import Html
 
 if TYPE_CHECKING:
+    from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
+BLUE, ORANGE = "#3d94cf", "#d55e00"
 _PIXELS_PER_INCH = 96
 _STYLE: dict[Any, Any] = {
     "svg.fonttype": "none",
@@ -28,6 +30,15 @@ _STYLE: dict[Any, Any] = {
     "legend.frameon": False,
 }
 _drawing = threading.RLock()  # matplotlib's settings are global
+
+
+def axes(ax: Axes | None) -> Axes:
+    """The given axes, or those of a new pyplot figure."""
+    if ax is not None:
+        return ax
+    from matplotlib import pyplot
+
+    return pyplot.subplots(figsize=(9, 3.6), layout="constrained")[1]
 
 
 def figure_svg(paint: Callable[[Figure], object], width: int, height: int) -> tuple[Figure, Html]:

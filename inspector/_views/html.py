@@ -63,20 +63,29 @@ def cell_text(value: Any) -> object:
 
 
 def table(header: Sequence[object], rows: Iterable[Sequence[Any]]) -> Html:
-    def cell(name: str, value: Any) -> Html:
-        side = "right" if isinstance(value, int | float) else "left"
-        return tag(name, cell_text(value), style=f"text-align:{side};padding:2px 10px;border-bottom:{_BORDER}")
+    """A column of numbers is set to the right, with its heading. A short value, such as a shape, stays on one line."""
+    cells = [list(row) for row in rows]
+    numeric = {at for row in cells for at, value in enumerate(row) if isinstance(value, int | float) and value == value}
 
-    head = tag("thead", tag("tr", *(cell("th", title) for title in header)))
-    body = tag("tbody", *(tag("tr", *(cell("td", value) for value in row)) for row in rows))
+    def line(name: str, values: Sequence[Any]) -> Html:
+        def cell(at: int, text: object) -> Html:
+            style = f"text-align:{'right' if at in numeric else 'left'};padding:2px 10px;border-bottom:{_BORDER}"
+            return tag(name, text, style=style + ";white-space:nowrap" * (name == "td" and len(str(text)) <= 24))
+
+        return tag("tr", *(cell(at, cell_text(value)) for at, value in enumerate(values)))
+
+    head, body = tag("thead", line("th", header)), tag("tbody", *(line("td", row) for row in cells))
     style = "border-collapse:collapse;margin:4px 0;table-layout:auto;overflow-wrap:normal"
     return tag("div", tag("table", head, body, style=style), style="overflow-x:auto")
 
 
 def frame_table(frame: pd.DataFrame, limit: int = 12) -> Html:
+    """The first rows, without the columns that are empty in them."""
     shown = frame.head(limit).astype(object)
+    shown = shown.dropna(axis=1, how="all") if len(shown) else shown
+    header = [str(name).replace("_", " ") for name in (frame.index.name or "", *shown.columns)]  # so that they can wrap
     rest = note(f"and {len(frame) - limit:,} more rows") if len(frame) > limit else ""
-    return join(table([frame.index.name or "", *frame.columns], shown.itertuples(name=None)), rest)
+    return join(table(header, shown.itertuples(name=None)), rest)
 
 
 def findings_list(findings: Sequence[Finding], limit: int = 12) -> Html:

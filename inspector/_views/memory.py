@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inspector._graph.types import bytes_text
-from inspector._views.figure import figure_svg
+from inspector._views.figure import BLUE, ORANGE, axes, figure_svg
 from inspector._views.html import Html, badge, card, details, findings_list, join, note, paragraph, table
 
 if TYPE_CHECKING:
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
     from inspector._memory.plan import MemoryPlan
     from inspector._memory.recompute import RecomputePlan
 
-BLUE, ORANGE = "#3d94cf", "#d55e00"
 _KIND_COLOURS = {
     "activation": BLUE,
     "input": "#009e73",
@@ -25,14 +24,6 @@ _KIND_COLOURS = {
     "weight gradient": "#009e73",
 }
 _MOST_VECTOR_BOXES = 300
-
-
-def axes(ax: Axes | None) -> Axes:
-    if ax is not None:
-        return ax
-    from matplotlib import pyplot
-
-    return pyplot.subplots(figsize=(9, 3.6), layout="constrained")[1]
 
 
 def byte_unit(largest: float) -> tuple[int, str]:
@@ -69,9 +60,10 @@ def plot_curve(plan: RecomputePlan, ax: Axes | None = None) -> Axes:
     unit, unit_name = byte_unit(plan.plain_bytes)
     extra, peaks = zip(*((100 * option.extra, option.peak_bytes / unit) for option in plan._options))
     ax.plot(extra, peaks, ".-", color=BLUE, drawstyle="steps-post", linewidth=1, markersize=3)
+    reach = max(10, *extra)
     label = f"this plan, {bytes_text(plan.peak_bytes)}"
     ax.plot(100 * plan.extra_compute, plan.peak_bytes / unit, "o", color=ORANGE, label=label)
-    ax.set(xlim=(-2, 102), ylim=(0, None), xlabel="extra computation (% of a forward pass)")
+    ax.set(xlim=(-reach / 50, reach * 1.02), ylim=(0, None), xlabel="extra computation (% of a forward pass)")
     ax.set_ylabel(f"{'estimated ' * plan.is_estimate}peak ({unit_name})")
     ax.grid(True, alpha=0.12)
     ax.legend(frameon=False)

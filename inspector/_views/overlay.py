@@ -11,6 +11,7 @@ from typing import Any, Literal
 from inspector._graph.errors import InspectorError, listing
 from inspector._graph.findings import SEVERITIES, Finding
 from inspector._graph.types import bytes_text
+from inspector._profile.units import seconds_text
 
 Value = float | str
 
@@ -77,8 +78,7 @@ class Overlay:
         if self.unit == "bytes":
             return bytes_text(value)
         if self.unit == "seconds":
-            factor, unit = (1.0, "s") if value >= 0.9995 else (1e3, "ms") if value >= 9.995e-4 else (1e6, "µs")
-            return f"{value * factor:.3g} {unit}"
+            return seconds_text(value)
         if self.unit == "error" and 0.1 <= value < 99:
             return f"{value:.2g}"
         if self.unit == "error":

@@ -9,9 +9,8 @@ import numpy as np
 
 from inspector._graph.types import bytes_text
 from inspector._profile.units import count_text, seconds_text
-from inspector._views.figure import figure_svg
+from inspector._views.figure import BLUE, ORANGE, axes, figure_svg
 from inspector._views.html import Html, badge, card, details, findings_list, join, paragraph, table
-from inspector._views.memory import BLUE, ORANGE, axes
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -53,7 +52,7 @@ def plot_profile(profile: Profile, ax: Axes | None, *, by: str, depth: int | Non
         errors = {"xerr": shown.spread * 500, "error_kw": {"linewidth": 0.7}}
         bars = ax.barh(places, shown.seconds * 1e3, height, color=colour, label=title, **errors)
         if against is None:
-            ax.bar_label(bars, [f"{share:.0%}" for share in shown.share], padding=3)
+            ax.bar_label(bars, ["<1%" if 0 < share < 0.01 else f"{share:.0%}" for share in shown.share], padding=3)
     ax.set_yticks(range(len(names)), [_label(name) for name in names])
     ax.margins(x=0.08)
     ax.set(ylim=(max(len(names), 1) - 0.5, -0.5), xlim=(0, None), xlabel="ms per run (median, with its spread)")

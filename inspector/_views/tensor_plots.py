@@ -71,7 +71,7 @@ def _paint_maps(axes: Sequence[Axes], picture: Picture, series: list[tuple[str, 
         axes[2].spines[:].set(visible=True, alpha=0.3)
     axes[0].set_ylabel(f"axis {picture.window.down}", labelpad=1)
     for ax in axes[1:]:
-        ax.tick_params(labelleft=False)
+        ax.tick_params(left=False, labelleft=False)  # beside a colour bar, they would read as its ticks
 
 
 def _heat_map(ax: Axes, picture: Picture, cells: np.ndarray, colours: Any, limits: tuple[float, float]) -> Any:

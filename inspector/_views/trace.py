@@ -7,6 +7,7 @@ from itertools import islice
 from typing import TYPE_CHECKING
 
 from inspector._graph.types import shape_text
+from inspector._views.figure import axes
 from inspector._views.html import Html, badge, card, findings_list, join, note, paragraph, table, tag
 
 if TYPE_CHECKING:
@@ -59,10 +60,7 @@ def stepper_html(stepper: Stepper) -> Html:
 
 
 def plot_trace(trace: Trace, ax: Axes | None) -> Axes:
-    if ax is None:
-        from matplotlib import pyplot
-
-        ax = pyplot.subplots(figsize=(8, 3), layout="constrained")[1]
+    ax = axes(ax)
     floats = {at: row for at, row in enumerate(trace._rows.values()) if "float" in (row.type.dtype or "")}
     peaks = {at: max(abs(row.statistics.min), abs(row.statistics.max)) for at, row in floats.items()}
     peaks = {at: peak for at, peak in peaks.items() if peak > 0}

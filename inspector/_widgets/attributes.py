@@ -90,8 +90,8 @@ class AttributesPanel(Panel):
         self._form.children = ()
         opsets = ", ".join(f"{domain} {version}" for domain, version in facts["opsets"].items())
         self._facts.set(
-            self._tensor_list("Inputs", [("", tensor) for tensor in model.inputs]),
-            self._tensor_list("Outputs", [("", tensor) for tensor in model.outputs]),
+            self._tensor_list("Inputs", [(tensor, tensor) for tensor in model.inputs]),
+            self._tensor_list("Outputs", [(tensor, tensor) for tensor in model.outputs]),
             _section("Weights", f"{facts['parameters']:,} parameters, {bytes_text(facts['weight_bytes'])}"),
             _section("Opset", opsets, f", from {facts['producer']}" if facts["producer"] else ""),
             _section("Operators", ", ".join(f"{count:,}\N{NBSP}{op}" for op, count in facts["operators"].items())),
@@ -118,7 +118,7 @@ class AttributesPanel(Panel):
         self._facts.set(
             self._tensor_list("Inputs", inputs),
             self._tensor_list("Outputs", [("", tensor) for tensor in node.outputs if tensor]),
-            _section("Module", module) if (module := module_path(node)) else "",
+            _section("Module", _breakable(module)) if (module := module_path(node)) else "",
             tag("div", details(f"About {node.op}", tag("div", doc, class_="oi-doc")), class_="oi-section")
             if doc
             else "",
@@ -129,8 +129,8 @@ class AttributesPanel(Panel):
             tag(
                 "div",
                 tag("b", f"{label} ") if label else "",
-                str(self._session.model._type(tensor)),
-                tag("div", _breakable(tensor), class_="oi-muted"),
+                tag("span", self._session.model._type(tensor), class_="oi-type"),
+                tag("div", _breakable(tensor), class_="oi-muted") if tensor != label else "",
                 class_="oi-port",
             )
             for label, tensor in tensors[:limit]

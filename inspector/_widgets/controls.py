@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from pathlib import Path
 from typing import Any, TypeVar
 
 import ipywidgets
@@ -112,6 +113,14 @@ class Question(ipywidgets.HBox):
         self._yes.description = self._yes.tooltip = answer
         self._action = action
         set_visible(self, True)
+
+    def before_writing(self, path: Path, write: Callable[[], object], why: str = "exists already") -> None:
+        """Call the guarded `write`: at once, or where it would replace a file, once the user agrees."""
+        if path.is_file():
+            self.ask(f"{path.name} {why}. Overwrite it?", "Overwrite", write)
+        else:
+            self.dismiss()
+            write()
 
     def dismiss(self) -> None:
         self._action = None

@@ -15,6 +15,7 @@ from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
 from inspector._widgets.source import path_field, typed_path
 from inspector._widgets.table import Table
+from inspector._widgets.verdict import TONES
 
 _LONGEST_LINE = 300  # of a script on display; arrays and models make far longer ones
 
@@ -39,19 +40,30 @@ class HistoryPanel(Panel):
         self._file, self._question = path_field("Recipe or script", (".json", ".py")), Question()
         self._file.value = "edits.json"
         self._stale, self._summary, self._script = StaleNote(), Text(), Text()
-        self._details = Table(on_select=self._guarded(self._select), page_size=8, show_index=False, wrap=("after",))
+        self._details = Table(
+            on_select=self._guarded(self._select),
+            page_size=8,
+            formats={"top1_agreement": "{:.0%}".format},
+            tones=TONES,
+            wrap=("before", "after"),
+            show_index=False,
+        )
+        self._script_button = button("Show script", self._guarded(self._toggle_script))
         self._set_body(
             self._steps,
-            row(self._undo, self._redo, self._drift, button("Show script", self._guarded(self._toggle_script))),
+            row(self._undo, self._redo, self._script_button),
             self._script,
-            row(self._other, button("Diff", self._guarded(self._diff))),
+            styled(row(self._drift, self._other, button("Diff", self._guarded(self._diff))), "oi-ruled"),
             self._stale,
             styled(column(self._summary, self._details), "oi-result"),
-            row(
-                self._file,
-                button("Save recipe", self._guarded(lambda: self._save(".json"))),
-                button("Save script", self._guarded(lambda: self._save(".py"))),
-                button("Apply recipe", self._guarded(self._replay)),
+            styled(
+                row(
+                    self._file,
+                    button("Save recipe", self._guarded(lambda: self._save(".json"))),
+                    button("Save script", self._guarded(lambda: self._save(".py"))),
+                    button("Apply recipe", self._guarded(self._replay)),
+                ),
+                "oi-ruled",
             ),
             self._question,
         )
@@ -68,7 +80,7 @@ class HistoryPanel(Panel):
         self._steps.selected = len(editor._steps) or None
         self._undo.disabled, self._redo.disabled = not editor._steps, not editor._undone
         self._stale.mark(self.result is not None and self._shown_for is not self._session.model)
-        self._script.set()
+        self._show_script("")
 
     def _show(self, result: Any, model: object) -> None:
         self.result, self._shown_for = result, model
@@ -104,17 +116,18 @@ class HistoryPanel(Panel):
             self._session.selected = node
 
     def _toggle_script(self) -> None:
-        def show(script: str) -> None:
-            lines = (
-                line if len(line) <= _LONGEST_LINE else f"{line[:60]}…  # cut here: use Save script"
-                for line in script.splitlines()
-            )
-            self._script.set(tag("pre", "\n".join(lines), style="white-space:pre-wrap;user-select:text;margin:4px 0"))
-
         if self._script.value:
-            self._script.set()
+            self._show_script("")
         else:
-            self._run_task("Writing the script", self._session.editor.to_script, show)
+            self._run_task("Writing the script", self._session.editor.to_script, self._show_script)
+
+    def _show_script(self, script: str) -> None:
+        lines = (
+            line if len(line) <= _LONGEST_LINE else f"{line[:60]}…  # cut here: use Save script"
+            for line in script.splitlines()
+        )
+        self._script.set(tag("pre", "\n".join(lines), class_="oi-script") if script else "")
+        self._script_button.description = self._script_button.tooltip = "Hide script" if script else "Show script"
 
     def _save(self, suffix: str) -> None:
         editor, path = self._session.editor, typed_path(self._file).with_suffix(suffix)
@@ -125,10 +138,7 @@ class HistoryPanel(Panel):
         def start() -> None:
             self._run_task("Saving", write, lambda saved: self._say(f"Saved {saved}."))
 
-        if path.exists():
-            self._question.ask(f"{path.name} exists already. Overwrite it?", "Overwrite", self._guarded(start))
-        else:
-            start()
+        self._question.before_writing(path, self._guarded(start))
 
     def _replay(self) -> None:
         editor, path = self._session.editor, typed_path(self._file)

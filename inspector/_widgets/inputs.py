@@ -14,7 +14,7 @@ from inspector._runtime.arrays import opened
 from inspector._runtime.inputs import prepare_inputs
 from inspector._views.html import note, tag
 from inspector._widgets import notebook
-from inspector._widgets.controls import Text, button, labelled, on_change, on_enter, quietly, row, set_visible
+from inspector._widgets.controls import Text, button, labelled, on_change, on_enter, quietly, row, set_visible, styled
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session, input_types
 from inspector._widgets.source import path_field, typed_path
@@ -43,13 +43,13 @@ class InputsPanel(Panel):
         self._seed_types: object = None  # the input types that seeded inputs were made for
         self._reference_name: str | None = None
         act = self._guarded
-        self._kind = labelled("Inputs", ipywidgets.Dropdown(), 190)
+        self._kind = labelled("Inputs", ipywidgets.Dropdown())
         self._seed = labelled("Seed", ipywidgets.BoundedIntText(max=2**32 - 1), 90)
         self._variable = ipywidgets.Combobox(placeholder="name, or one for each input: ids, mask")
-        self._variable.description = "Variable"
+        styled(labelled("Variable", self._variable), "oi-grow")
         self._path = path_field("File", (".npy", ".npz", ".pb"))
         self._use = button("Use", act(self._use_inputs))
-        self._reference = labelled("Reference", ipywidgets.Dropdown(), 280)
+        self._reference = labelled("Reference", ipywidgets.Dropdown())
         self._summary = Text()
         on_change(self._kind, act(self._kind_chosen))
         on_change(self._seed, act(lambda _: self._make_up()))

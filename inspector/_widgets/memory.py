@@ -36,14 +36,14 @@ if TYPE_CHECKING:
 
 _RUN, _TRAINING, _RECOMPUTATION = "a run", "a training step", "recomputation"
 _FORMATS: dict[str, Callable[[Any], str]] = {
-    **dict.fromkeys(("bytes", "offset", "dropped_bytes"), bytes_text),
-    "extra_compute": "{:.1%}".format,
+    **dict.fromkeys(("bytes", "offset", "drops"), bytes_text),
+    "costs": "{:.1%}".format,
 }
 _HINTS = {
     "first": "The position, in run order, at which it is made",
     "last": "The position at which it is last needed",
-    "dropped_bytes": "What plain training would keep for the backward pass",
-    "extra_compute": "As a share of one forward pass",
+    "drops": "What plain training would keep for the backward pass",
+    "costs": "Extra computation, as a share of one forward pass",
 }
 
 
@@ -119,7 +119,8 @@ class MemoryPanel(Panel):
             table = self.result.at_peak() if self._at_peak.value else self.result.to_frame()
             self._table.set_frame(table[["kind", "bytes", "offset", "first", "last"]])
         elif self.result:
-            self._table.set_frame(self.result.to_frame().drop(columns="operations"))
+            table = self.result.to_frame().drop(columns="operations")
+            self._table.set_frame(table.rename(columns={"dropped_bytes": "drops", "extra_compute": "costs"}))
 
     def _mark_stale(self) -> None:
         self._stale.mark(self.result is not None and self._planned is not self._session.model)

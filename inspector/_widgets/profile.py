@@ -15,6 +15,7 @@ from inspector._runtime.options import resolved
 from inspector._views.html import findings_list, paragraph
 from inspector._views.profile import FORMATS, slowest_groups, trial_summary
 from inspector._widgets.controls import (
+    Question,
     StaleNote,
     Text,
     button,
@@ -28,6 +29,7 @@ from inspector._widgets.controls import (
 from inspector._widgets.panel import Panel
 from inspector._widgets.plot import Plot
 from inspector._widgets.session import Session
+from inspector._widgets.source import typed_path
 from inspector._widgets.table import Table
 
 _GROUPINGS = {
@@ -36,12 +38,19 @@ _GROUPINGS = {
     "module": ("module", None),
     **{f"module, {depth} deep": ("module", depth) for depth in (1, 2, 3, 4)},
 }
+_HEADINGS = {
+    "seconds": "time",
+    "seconds_before": "before",
+    "seconds_after": "after",
+    "macs": "MACs",
+    "gflops": "GFLOP/s",
+}
 _HINTS = {
-    "seconds": "The median over the runs. A fused kernel's time is split among its nodes by their arithmetic",
+    "time": "The median over the runs. A fused kernel's time is split among its nodes by their arithmetic",
     "spread": "The interquartile range over the runs",
-    "macs": "Multiply-adds in convolutions and matrix products",
+    "MACs": "Multiply-adds in convolutions and matrix products",
     "bytes": "Read and written, if each node ran on its own",
-    "gflops": "Achieved GFLOP/s",
+    "GFLOP/s": "The rate that was achieved",
 }
 
 
@@ -50,7 +59,7 @@ def _or_unknown(name: str) -> Any:
 
 
 class ProfilePanel(Panel):
-    """`result` is the profile on display, and `baseline` the one that it is compared with, if any."""
+    """`result` is the profile on display."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -59,13 +68,13 @@ class ProfilePanel(Panel):
         self._fixes: list[Finding] = []
         self._runs = labelled("Runs", ipywidgets.BoundedIntText(10, min=1, max=1000), 56)
         self._optimize = ipywidgets.Checkbox(True, description="Optimiser")
-        self._by = labelled("By", ipywidgets.Dropdown(options=list(_GROUPINGS)), 130)
+        self._by = labelled("By", ipywidgets.Dropdown(options=list(_GROUPINGS)), 160)
         self._beside = ipywidgets.Checkbox(False, description="Beside the previous profile")
-        self._path = ipywidgets.Text("profile.json", layout={"width": "130px"})
+        self._path, self._question = labelled("File", ipywidgets.Text("profile.json"), 130), Question()
         self._fix = labelled("Fix", ipywidgets.Dropdown(), 380)
         self._stale, self._summary, self._trial = StaleNote(), Text(), Text()
         self._plot = Plot(self._guarded(self._click))
-        formats = {name: _or_unknown(name) for name in FORMATS}
+        formats = {_HEADINGS.get(name, name): _or_unknown(name) for name in FORMATS}
         self._table = Table(on_select=self._guarded(self._pick), page_size=6, formats=formats, hints=_HINTS)
         self._fix_row = row(
             self._fix,
@@ -74,7 +83,7 @@ class ProfilePanel(Panel):
         )
         save = button("Save Chrome trace", self._guarded(self._save))
         view = row(self._by, self._beside, styled(self._path, "oi-push"), save)
-        parts = (self._summary, self._fix_row, self._trial, view, self._plot, self._table)
+        parts = (self._summary, self._fix_row, self._trial, view, self._question, self._plot, self._table)
         self._results = styled(column(*parts), "oi-result")
         for control in (self._by, self._beside):
             on_change(control, self._guarded(lambda _: self._draw()))
@@ -122,7 +131,7 @@ class ProfilePanel(Panel):
             table = table.drop(columns=["module", "flops", "kernel"], errors="ignore")
             for name in ("macs", "bytes"):
                 table[name] = table[name].astype(object).where(table[name].notna(), "unknown")
-        self._table.set_frame(table)
+        self._table.set_frame(table.rename(columns=_HEADINGS))
         against = rest[0] if rest else None
         self._plot.draw(lambda figure: first.plot(figure.subplots(), by=by, depth=depth, against=against), height=210)
         self._mark_row()
@@ -166,4 +175,6 @@ class ProfilePanel(Panel):
         self._say("Applied. Profile again to see the two side by side.")
 
     def _save(self) -> None:
-        self._say(f"Saved {self._sides()[-1].save_trace(self._path.value.strip())}. Open it in Perfetto.")
+        result, path = self._sides()[-1], typed_path(self._path)
+        save = self._guarded(lambda: self._say(f"Saved {result.save_trace(path)}. Open it in Perfetto."))
+        self._question.before_writing(path, save)

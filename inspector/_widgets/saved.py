@@ -40,6 +40,7 @@ class SavedPicture:
             return False
         self._drawn_for, self._bundle = subject, {"text/plain": "No model is open."}
         if session.model is None:
+            self._bundle["text/html"] = str(tag("div", "No model is open.", class_="oi-saved"))
             return True
         title = model_title(session)
         pieces = [paragraph(tag("b", title[0]), f" · {title[1]}")]

@@ -142,15 +142,10 @@ class SavePanel(Panel):
 
     def _ask(self) -> None:
         path = typed_path(self._path)
-        if not path.is_file():
-            self._save(path)
-            return
         source = self._session.model.path
-        own = source is not None and source.exists() and source.samefile(path)
-        text = (
-            f"{path.name} {'is the file that this model was opened from' if own else 'exists already'}. Overwrite it?"
-        )
-        self._question.ask(text, "Overwrite", self._guarded(lambda: self._save(path)))
+        own = source is not None and source.exists() and path.exists() and source.samefile(path)
+        why = "is the file that this model was opened from" if own else "exists already"
+        self._question.before_writing(path, self._guarded(lambda: self._save(path)), why)
 
     def _save(self, path: Path) -> None:
         model = self._session.model

@@ -7,12 +7,12 @@ import ipywidgets
 from inspector._edit.editor import Editor
 from inspector._graph.edits import Edit
 from inspector._views.html import tag
-from inspector._widgets.controls import Text, button, column, discard, labelled, on_change, quietly, row
+from inspector._widgets.controls import Text, button, column, discard, labelled, on_change, on_enter, quietly, row
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
 from inspector._widgets.surgery_forms import FORMS, Entry, Form
 
-_LABEL_WIDTH = "100px"
+_LABEL_WIDTH = "110px"
 
 
 class SurgeryPanel(Panel):
@@ -44,6 +44,9 @@ class SurgeryPanel(Panel):
         old, self._fields.children = self._fields.children, [_control(entry) for entry in self._form.entries]
         for control in old:
             discard(control)
+        for control in self._fields.children:
+            if type(control) is ipywidgets.Text:  # in a Combobox, Enter picks a suggestion
+                on_enter(control, self._guarded(self._apply))
         self._suggested = [""] * len(self._form.entries)
         pieces = (getattr(Editor, self._form.method).__doc__ or "").split("`")
         self._about.set(*(tag("code", piece) if at % 2 else piece for at, piece in enumerate(pieces)))

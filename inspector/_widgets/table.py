@@ -173,7 +173,12 @@ class Table(anywidget.AnyWidget):
         self._start = max(0, min(self._start, len(self._rows) - 1)) // size * size
         rows = self._rows[self._start : self._start + size]
         headings = [
-            {"name": name, "numeric": self._is_numeric(name), "wrap": name in self._wrap, "hint": self._hints.get(name)}
+            {
+                "name": name,
+                "numeric": name not in self._wrap and self._is_numeric(name),
+                "wrap": name in self._wrap,
+                "hint": self._hints.get(name),
+            }
             for name in self._columns
         ]
         self._page = {

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
-from inspector._views.html import Html, badge, paragraph, tag
+from inspector._views.html import Html, badge, join, paragraph, tag
 from inspector._widgets.session import Conditions, Session
 
 if TYPE_CHECKING:
@@ -49,8 +49,10 @@ class Verdict:
         if not self.words:
             return paragraph(self.badge(), " The cause is not known yet.")
         cause = self.comparison.cause
-        reason = () if cause == "none" else (" ", badge(f"cause: {cause}", "info"))
-        return paragraph(self.badge(), *reason, " ", self.words)
+        label = () if cause == "none" else (" ", badge(f"cause: {cause}", "info"))
+        headline, *reasons = self.words.splitlines()
+        why = tag("div", *map(paragraph, reasons), class_="oi-reason") if reasons else ""
+        return join(paragraph(self.badge(), *label, " ", headline), why)
 
 
 def brief_verdict(session: Session) -> Html:

@@ -71,7 +71,7 @@ class Viewer(ipywidgets.VBox):
             ours, theirs = fetch()
             if not isinstance(ours, np.ndarray | np.generic):
                 return None, f"This is not a tensor: {ours!r:.600}"
-            remark = ""
+            remark = f"No tensor of {reference} is paired with this one." if reference and theirs is None else ""
             if theirs is not None and (theirs.shape != ours.shape or not is_numeric(theirs)):
                 remark = f"{reference} has {TensorType.of_array(theirs)} here, so it is not drawn."
                 theirs = None

@@ -232,6 +232,19 @@ def test_an_overlay_has_a_legend_and_a_wrong_one_an_error(graph):
     expect(legend).to_be_hidden()
 
 
+def test_the_minimap_follows_the_theme(graph):
+    picture = "document.querySelector('.og-minimap canvas').toDataURL()"
+    graph.lab.run(f"session.show_overlay('cost', pd.Series({{{SOFTMAX!r}: 8.0, '/Neg': 2.0}}))")
+    expect(graph.root.locator(".og-legend")).to_be_visible()
+    light = graph.page.evaluate(picture)
+    try:
+        graph.lab.set_theme("dark")
+        assert graph.page.evaluate(picture) != light
+    finally:
+        graph.lab.set_theme("light")
+    assert graph.page.evaluate(picture) == light
+
+
 def test_a_hostile_name_stays_text(lab):
     nodes = (
         "[(HOSTILE, 'Relu', [HOSTILE], 'a'), (f'/{HOSTILE}/1', HOSTILE, 'a', 'b'), (f'/{HOSTILE}/2', 'Neg', 'b', 'y')]"

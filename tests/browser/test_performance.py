@@ -25,6 +25,8 @@ def test_a_profile_names_the_bottleneck_and_its_fix_is_measured_and_applied(lab)
     panel.get_by_role("button", name="Save Chrome trace").click()
     expect(panel).to_contain_text("Saved")
     assert json.loads((lab.folder / "profile.json").read_text())["traceEvents"]
+    panel.get_by_role("button", name="Save Chrome trace").click()
+    expect(panel).to_contain_text("profile.json exists already")
 
     panel.get_by_role("button", name="Measure").click()
     expect(panel).to_contain_text("speed-up")
@@ -32,7 +34,7 @@ def test_a_profile_names_the_bottleneck_and_its_fix_is_measured_and_applied(lab)
     expect(panel).to_contain_text("Out of date")
     panel.get_by_role("button", name="Profile", exact=True).click()
     panel.get_by_label("Beside the previous profile").check()
-    expect(panel).to_contain_text("seconds before")
+    expect(panel).to_contain_text("speedup")
 
 
 def test_a_memory_plan_is_proved_and_fitted_to_a_budget(lab):

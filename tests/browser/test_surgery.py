@@ -17,7 +17,7 @@ def test_edits_are_made_on_the_selection_then_measured_listed_and_undone(lab):
     panel.get_by_label("Kind").select_option("Rewrites")
     panel.get_by_label("Edit", exact=True).select_option("Split a Conv")
     expect(panel.get_by_label("Node")).to_have_value("<b>conv</b>")
-    panel.get_by_role("button", name="Apply edit").click()
+    panel.get_by_label("Parts").press("Enter")
     expect(panel).to_contain_text("2 nodes became 5.")
 
     history = lab.show("bench.history", clear=False)

@@ -18,7 +18,7 @@ function render({ model, el }) {
   let selection = null;
   const update = () => {
     const [scene, selected, choices] = ["scene", "selection", "choices"].map((name) => model.get(name));
-    const titles = ["By operator", ...(choices.overlays ?? []).map((title) => `By ${title}`)];
+    const titles = ["By operator", ...(choices.overlays ?? []).map((title) => `By ${title.replace(/^[A-Z][a-z]+$/, (word) => word.toLowerCase())}`)];
     colours.replaceChildren(...titles.map((title) => element("option", {}, title)));
     colours.selectedIndex = (choices.overlays ?? []).indexOf(choices.overlay) + 1;
     arithmetic.checked = choices.arithmetic;

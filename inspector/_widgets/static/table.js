@@ -1,5 +1,6 @@
 // One page of a table. Sorting, filtering and paging happen in Python.
 const TYPING_PAUSE = 150;
+const counted = (number) => number.toLocaleString("en-US"); // as Python writes the cells
 
 function element(name, className = "", text = "") {
   return Object.assign(document.createElement(name), { className, textContent: text });
@@ -45,7 +46,9 @@ function render({ model, el }) {
     const td = element("td", column.wrap ? "oi-wrap" : column.numeric ? "oi-number" : "");
     if (Object.hasOwn(page.tones, text)) {
       td.append(element("span", `oi-badge oi-${page.tones[text]}`, text));
-    } else if (column.wrap || text.length <= 24) {
+    } else if (column.wrap) {
+      td.append(...text.split(/(?<=[/.])(?!\d)/).flatMap((part) => [part, element("wbr")])); // a name breaks between its parts
+    } else if (text.length <= 24) {
       td.textContent = text;
     } else {
       // Long cells share the room that is left. A path is told apart by its end, so its start gives way.
@@ -63,8 +66,8 @@ function render({ model, el }) {
     const last = page.start + page.rows.length;
     bar.hidden = !page.paged;
     if (document.activeElement !== filter) filter.value = page.filter;
-    count.textContent = `${page.matching ? page.start + 1 : 0}–${last} of ${page.matching.toLocaleString()}`;
-    if (page.matching < page.total) count.textContent += ` (${page.total.toLocaleString()} in all)`;
+    count.textContent = `${counted(page.matching && page.start + 1)}–${counted(last)} of ${counted(page.matching)}`;
+    if (page.matching < page.total) count.textContent += ` (${counted(page.total)} in all)`;
     previous.disabled = page.start === 0;
     next.disabled = last >= page.matching;
     if (!page.rows.length) return frame.replaceChildren(element("div", "oi-empty", page.empty));

@@ -50,10 +50,14 @@ class Viewer {
     };
     this.watcher = new ResizeObserver(() => this.resized());
     this.watcher.observe(this.stage);
+    // The picture takes the theme's colours from its style sheet. The minimap is a canvas, and must be painted again.
+    this.themeWatcher = new MutationObserver(() => this.scene && this.select(this.cursor));
+    this.themeWatcher.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
   }
 
   destroy() {
     this.watcher.disconnect();
+    this.themeWatcher.disconnect();
   }
 
   focus() {
@@ -189,6 +193,7 @@ class Viewer {
   moved() {
     this.frame ??= requestAnimationFrame(() => {
       this.frame = null;
+      if (!this.camera.extent.every(Boolean)) return; // hidden: what is in sight has not changed
       this.minimap.follow();
       this.showCrumbs();
     });
