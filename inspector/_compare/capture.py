@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import TensorProto
 
+from inspector._graph.chance import draws
 from inspector._graph.graph import Node
 from inspector._graph.types import numpy_dtype
 from inspector._model.model import Model
@@ -18,8 +19,6 @@ from inspector._runtime.memory import Memory
 from inspector._runtime.options import Runtime, resolved
 from inspector._runtime.store import ValueStore
 from inspector._runtime.unfold import unfold
-
-_RANDOM = {"RandomNormal", "RandomUniform", "RandomNormalLike", "RandomUniformLike", "Bernoulli", "Multinomial"}
 
 
 class Capture:
@@ -82,7 +81,7 @@ class Capture:
         """The tensors that do not depend on the values of any input, though perhaps on its size."""
         fixed = set(self.graph.weight_names)
         for node in self.graph.ordered:
-            if node.op in ("Shape", "Size") or (fixed.issuperset(node.reads) and node.op not in _RANDOM):
+            if node.op in ("Shape", "Size") or (fixed.issuperset(node.reads) and not draws(node)):
                 fixed.update(node.outputs)
         return frozenset(fixed | {""})
 

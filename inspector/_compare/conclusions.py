@@ -11,10 +11,9 @@ from inspector._graph.steps import Step
 
 def mended_by(trials: Trials, lead: Lead) -> Explanation:
     change, title = lead.change, trials.evidence.reference.title
+    how = "Run without it" if change.edits[0].method == "remove" else "Run with that put right"
     origin = f" It stands for {_place(trials, change.step)}." if change.step and change.step.op != "weight" else ""
-    message = (
-        f"{trials.capture.title(change.node)} {change.fault}{origin}\nTried with that change, {lead.gain} {title}."
-    )
+    message = f"{trials.capture.title(change.node)} {change.fault}{origin}\n{how}, {lead.gain} {title}."
     return Explanation(change.cause, message, change.node, fix=change.edits, witness=lead.gain.twins)
 
 

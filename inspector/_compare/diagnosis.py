@@ -6,24 +6,27 @@ import numpy as np
 
 from inspector._compare import misuse
 from inspector._compare.branches import wrong_branch
+from inspector._compare.bypass import quantizer_fault
 from inspector._compare.candidates.attributes import out_of_training
 from inspector._compare.conclusions import mended_by, narrowed_to, unexplained
-from inspector._compare.distance import nonfinite_counts, relative_error
+from inspector._compare.distance import nonfinite_counts
 from inspector._compare.evidence import Evidence, Reports
 from inspector._compare.explanation import Explanation
 from inspector._compare.fitting import fitted, substituted
 from inspector._compare.frozen import frozen_at_export
 from inspector._compare.nonfinite import origin
 from inspector._compare.optimizer import optimizer_fault, provider_fault
-from inspector._compare.quantization import coarsest_quantizer, lossy_quantizers
+from inspector._compare.quantization import QUANTIZED_OPS, coarsest_quantizer
 from inspector._compare.rounding import amplified_rounding, only_rounding
 from inspector._compare.suspects import find_suspects
-from inspector._compare.tolerance import FLOAT32, FLOAT64, QUANTIZED, Tolerance
+from inspector._compare.tolerance import FLOAT32, FLOAT64, Tolerance
 from inspector._compare.trials import Lead, Trials
 from inspector._compare.widening import precision_fault
+from inspector._graph.chance import draws
 from inspector._graph.errors import listing
 
 
+@np.errstate(all="ignore")  # NaN and Inf are what is being looked at
 def diagnose(evidence: Evidence, tolerance: Tolerance, reports: Reports) -> Explanation:
     """For a comparison that did not match. `reports` judge the model as written."""
     if evidence.sample.refused:
@@ -75,8 +78,13 @@ def _explained(trials: Trials, reports: Reports, given: Tolerance) -> Explanatio
     spoiled = [name for name in spoiled if any(nonfinite_counts(trials.capture.value(name)))]
     if spoiled:
         return _nonfinite(trials, spoiled[0])
-    if found := _quantization(trials):
+    if found := _chance(trials):
         return found
+    lossy = quantizer_fault(trials)
+    if lossy and lossy.culprit:
+        before = set(trials.capture.graph.upstream(lossy.culprit.inputs))
+        if not any(s.node in before and s.node.op not in QUANTIZED_OPS and s.tier < 2 for s in suspects):
+            return lossy
     narrow = evidence.precision not in (FLOAT32, FLOAT64)
     overflowed = any(nonfinite_counts(trials.capture.values.get(node.outputs[0]))[1] for node in nodes if node.outputs)
     if overflowed and (found := precision_fault(trials)):
@@ -84,6 +92,8 @@ def _explained(trials: Trials, reports: Reports, given: Tolerance) -> Explanatio
     if found := _in_training(trials):
         return found
     lead = trials.search()
+    if lead is None and lossy:
+        return lossy
     if lead is None and evidence.run.random:
         where = listing(evidence.run.random, 3)
         return Explanation(
@@ -140,10 +150,11 @@ def _nonfinite(trials: Trials, output: str) -> Explanation:
     if shown and shown.fix:
         return replace(born, fix=shown.fix, witness=shown.witness)
     lead = trials.search() if born.culprit else None
-    # Many a guess lifts a mask, and where the reference masks nothing on these inputs, that matches by chance.
-    if lead is None or (
-        born.cause == "masked_softmax" and lead.change.step is None and lead.change.cause != "attribute"
-    ):
+    if lead and born.culprit and lead.change.step is None and lead.change.cause != "attribute":
+        # Many a guess lifts a mask or swallows a NaN, and may then match on these inputs by chance.
+        if born.cause == "masked_softmax" or lead.change.node in trials.capture.graph.downstream(born.culprit.outputs):
+            lead = None
+    if lead is None:
         return born
     mended = mended_by(trials, lead)
     if shown or (born.cause == "masked_softmax" and lead.change.cause == "weights"):
@@ -154,34 +165,13 @@ def _nonfinite(trials: Trials, output: str) -> Explanation:
     )
 
 
-def _quantization(trials: Trials) -> Explanation | None:
-    """Pass the values around a lossy quantiser: do the outputs come closer?"""
-    evidence, capture = trials.evidence, trials.capture
-    losses = lossy_quantizers(trials.pairing) if evidence.precision is QUANTIZED and evidence.runs else []
-    names = [
-        name
-        for name in trials.wrong
-        if name in evidence.expected and capture.shape(name) == evidence.expected[name].shape
-    ]
-
-    def error(values: dict[str, np.ndarray]) -> float:
-        return max((relative_error(values.get(n, capture.value(n)), evidence.expected[n]) for n in names), default=0.0)
-
-    before, best = error({}), None
-    for loss in sorted(
-        losses[:1] + sorted(losses[1:], key=lambda loss: -loss.error)[:4], key=lambda loss: capture.positions[loss.node]
-    ):
-        values = capture.run(capture.graph.downstream(loss.restored), loss.restored, names).values
-        if (after := error({**loss.restored, **values})) < 0.8 * (best[0] if best else before):
-            best = after, loss
-    if best is None:
-        return None
-    after, loss = best
-    proof = f"With its values passed on unquantised, the outputs' error falls from {before:.2g} to {after:.2g}."
-    return Explanation(
-        "quantization",
-        f"{capture.title(loss.node)} {loss.text}\n{proof}",
-        loss.node,
-        fix=loss.fix,
-        witness=loss.restored,
-    )
+def _chance(trials: Trials) -> Explanation | None:
+    """Nothing after a draw can be compared, unless the reference is a model that draws the same."""
+    for suspect in trials.suspects:
+        node = suspect.node
+        if node.op != "Dropout" and draws(node) and suspect.tier < 3 and not trials.pairing.confirmed(node.outputs[0]):
+            message = f"{trials.capture.title(node)} draws other random numbers than {trials.evidence.reference.title}."
+            return Explanation(
+                "unknown", f"{message} Make them an input of both sides, and compare again.", None, (node,)
+            )
+    return None

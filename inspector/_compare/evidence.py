@@ -1,6 +1,7 @@
 """What was measured of a model and a reference on one set of inputs. It can be judged under any tolerance."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -140,7 +141,10 @@ class Evidence:
         """That of the narrowest type on either side."""
         models = [self.model, *filter(None, [getattr(self.reference, "model", None)])]
         nodes = [node for model in models for node in model._document.nodes.values()]
-        if any(node.op in QUANTIZED_OPS for node in nodes) or any("quantize" in s.op for s in self.run.steps):
+        counts = [Counter(n.op for n in m._document.nodes.values() if n.op in QUANTIZED_OPS) for m in models]
+        # Two models that are quantised alike round alike, so the one is held to the other's floats.
+        alike = len(counts) == 2 and counts[0] == counts[1]
+        if not alike and (any(counts) or any("quantize" in step.op for step in self.run.steps)):
             return QUANTIZED
         types = {node.attributes.get("to") for node in nodes if node.op == "Cast"}
         for graph in (graph for model in models for graph in model._document.graphs()):

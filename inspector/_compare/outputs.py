@@ -87,7 +87,7 @@ def judge(
         worst_index=tuple(map(int, np.unravel_index(worst, actual.shape))),
         min_atol=float(errors.flat[worst]),
         min_rtol=math.inf if math.isnan(min_rtol) else min_rtol * (1 + 1e-12),  # so that rtol * |x| rounds upward
-        **(_agreement(left, right) if floats and not nans else {}),
+        **(_agreement(left, right) if floats and not (nans or np.isnan(right).any()) else {}),
     )
 
 

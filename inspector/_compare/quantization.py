@@ -1,5 +1,6 @@
 """Scales and zero points that clip or flatten values."""
 
+import math
 from dataclasses import dataclass
 from weakref import WeakKeyDictionary
 
@@ -31,6 +32,7 @@ class Loss:
     fix: tuple[Edit, ...] = ()
 
 
+@np.errstate(all="ignore")
 def lossy_quantizers(pairing: Pairing) -> list[Loss]:
     """The nodes that lose far more than their width explains, in run order."""
     if pairing not in _found:
@@ -88,6 +90,14 @@ def _loss(pairing: Pairing, node: Node) -> Loss | None:
     after = capture.values[readers[0].outputs[0]]
     if not before.size or codes.dtype.kind not in "iu":
         return None
+    restored = {reader.outputs[0]: before for reader in readers}
+    only_read_back = len(readers) == len(capture.graph.consumers[node.outputs[0]])
+    unquantized = tuple(Edit("remove", (capture.origin(n),)) for n in (node, *readers)) if only_read_back else ()
+    if not np.isfinite(scales := capture.value(node.inputs[1])).all():
+        text = f"has the scale {shown(scales)}, as when calibration sees a mask of -inf. Leave this tensor in float."
+        return Loss(node, restored, math.inf, text, unquantized)
+    if not np.isfinite(before).all():
+        return None
     # Quantisers drop a Relu or a Clip and let the range do its work. The result then has a twin.
     error, pair = relative_error(after, before), pairing.pairs.get(readers[0].outputs[0])
     if error < _LOSSY or (pair and pair.confirmed and pair.error < max(error / 2, _LOSSY)):
@@ -96,7 +106,8 @@ def _loss(pairing: Pairing, node: Node) -> Loss | None:
         return found
     limits, scale = np.iinfo(codes.dtype), float(np.max(np.abs(capture.value(node.inputs[1]))))
     if after.min() == 0 and before.min() < 0 and pair and pair.step.op.lower() in ("relu", "clip", "hardtanh", "clamp"):
-        before = np.maximum(before, 0)
+        before, unquantized = np.maximum(before, 0), ()
+        restored = dict.fromkeys(restored, before)
         if (error := relative_error(after, before)) < _LOSSY:
             return None
     clipped = float((((codes == limits.min) | (codes == limits.max)) & (np.abs(after - before) > scale)).mean())
@@ -106,9 +117,10 @@ def _loss(pairing: Pairing, node: Node) -> Loss | None:
         how = f"clips {clipped:.1%} of its values. {span}, but comes back from {after.min():.4g} to {after.max():.4g}"
     else:
         how = f"flattens its values to {len(np.unique(codes))} of {limits.max - limits.min + 1} levels. {span}"
-    advice = f"Its scale is {scale:.4g}, where {fitting:.4g} would cover that range"
-    text = f"{how}. {advice}: calibrate on inputs like these, or leave this tensor in floating point."
-    return Loss(node, {reader.outputs[0]: before for reader in readers}, error, text)
+    advice = f"Its scale is {scale:.4g}, where {fitting:.4g} would cover that range: calibrate on inputs like these"
+    if not clipped and fitting > scale / 1.5:
+        advice = "The scale fits, but a few outliers stretch the range: calibrate by percentile"
+    return Loss(node, restored, error, f"{how}. {advice}, or leave this tensor in floating point.", unquantized)
 
 
 def coarsest_quantizer(pairing: Pairing) -> Explanation | None:

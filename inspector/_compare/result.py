@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inspector._compare.diagnosis import diagnose
+from inspector._compare.distance import nonfinite_counts
 from inspector._compare.evidence import Evidence, Reports
 from inspector._compare.explanation import Explanation
 from inspector._compare.layers import COLUMNS, Layers
@@ -139,6 +140,8 @@ class Comparison:
         if report.shape != report.reference_shape:
             shapes = f"{shape_text(report.shape)}, but {shape_text(report.reference_shape)} in {title}"
             return f"The output {report.output!r} has the shape {shapes}."
+        if nans := nonfinite_counts(self._evidence.expected.get(report.output))[0]:
+            return f"The output {report.output!r} has no NaN, but it has {nans:,} in {title}."
         count = f"{report.over_tolerance:,} of {int(np.prod(report.shape or ())):,} values"
         worst = f", by up to {report.max_error:.3g} at {report.worst_index}" if report.max_error else ""
         return f"The output {report.output!r} differs from {title} beyond {self._tolerance} in {count}{worst}."

@@ -19,6 +19,7 @@ from inspector._graph.frames import frame
 from inspector._graph.nesting import is_array
 from inspector._graph.plain import plain
 from inspector._graph.progress import report
+from inspector._graph.types import shape_text
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs
@@ -55,8 +56,9 @@ class Sweep:
     def summary(self) -> str:
         verdicts = [row[1] for row in self._rows]
         counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in _VERDICTS if verdict in verdicts)
-        shapes = {name: getattr(value, "shape", None) for name, value in self.worst._evidence.sample.feeds.items()}
-        return f"{len(verdicts)} samples: {counts}. The worst has the shapes {shapes}.\n{self.worst.summary}"
+        feeds = self.worst._evidence.sample.feeds
+        shapes = ", ".join(f"{name!r} {shape_text(getattr(value, 'shape', None))}" for name, value in feeds.items())
+        return f"Samples: {counts}. The worst has {shapes}.\n{self.worst.summary}"
 
     def to_frame(self) -> pd.DataFrame:
         """One row per sample."""

@@ -10,6 +10,7 @@ from inspector._compare.drift import Drift
 from inspector._compare.repair import Repair
 from inspector._compare.result import Comparison
 from inspector._compare.sweep import Sweep
+from inspector._views.figure import axes
 from inspector._views.html import Html, badge, card, details, findings_list, frame_table, paragraph, tag
 
 if TYPE_CHECKING:
@@ -51,10 +52,7 @@ def drift_html(drift: Drift) -> Html:
 
 
 def plot_errors(result: Comparison, ax: Axes | None = None) -> Axes:
-    if ax is None:
-        import matplotlib.pyplot as plt
-
-        _, ax = plt.subplots(figsize=(7, 3), layout="constrained")
+    ax = axes(ax)
     layers = result.layers()
     heights = layers["error"].astype(float).where(layers["status"] != "nonfinite", np.inf).clip(_LOWEST, _HIGHEST)
     styles = {"match": ("#0072b2", "o"), "mismatch": ("#e69f00", "D"), "nonfinite": ("#cc79a7", "x")}

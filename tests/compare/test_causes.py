@@ -306,3 +306,24 @@ def test_a_mask_value_that_float16_cannot_hold():
     body = "h = Cast<to=10>(x) r = Relu(h) [masking] m = Mul(r, low) t = Tanh(m) y = Cast<to=1>(t)"
     result = oi.compare(graph(body, low=np.float16(-np.inf)), lambda x: (x.relu() * -1e9).tanh(), X)
     assert answer(result) == ("nonfinite", "masking", "precision")
+
+
+def test_a_quantiser_that_both_models_have_is_not_blamed():
+    body = "[softmax] a = Softmax<axis={}>(x) q = QuantizeLinear(a, s, z) y = DequantizeLinear(q, s, z)"
+    wrong, right = (graph(body.format(axis), s=np.float32(0.1), z=np.uint8(0)) for axis in (0, 1))
+    assert answer(oi.compare(wrong, right, X)) == ("mismatch", "softmax", "attribute")
+
+
+def test_a_scale_of_infinity_is_found_and_its_quantiser_removed():
+    body = """a = Neg(x) [first] q = QuantizeLinear(a, big, z) d = DequantizeLinear(q, big, z)
+        t = Tanh(d) p = QuantizeLinear(t, s, z) y = DequantizeLinear(p, s, z)"""
+    result = oi.compare(
+        graph(body, big=np.float32(np.inf), s=np.float32(0.008), z=np.int8(0)), lambda x: (-x).tanh(), X
+    )
+    assert answer(result) == ("mismatch", "first", "quantization")
+    assert oi.repair(result).fixed
+
+
+def test_a_random_node_is_not_a_fault():
+    result = oi.compare(graph("[noise] n = RandomNormalLike(x) y = Add(x, n)"), lambda x: x + torch.randn_like(x), X)
+    assert (answer(result), result.suspects[0]) == (("mismatch", None, "unknown"), "noise")
