@@ -58,14 +58,6 @@ class Lint:
     def to_dict(self) -> dict[str, Any]:
         return plain({name: getattr(self, name) for name in ("summary", "target", "partitions", "notes", "findings")})
 
-    def _overlay(self) -> pd.Series:
-        import pandas as pd
-
-        worst = {finding.node: finding.severity for finding in reversed(self.findings) if finding.node}
-        series = pd.Series(worst, name="Findings", dtype=object)
-        series.attrs = {"combine": "max", "unit": "category"}
-        return series
-
     def __repr__(self) -> str:
         lines = [f"Lint: {self.summary}"]
         for rule, group in self._by_rule().items():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from inspector._graph.atomic import write_atomically
-from inspector._graph.errors import InspectorError
+from inspector._graph.errors import InspectorError, counted
 from inspector._graph.findings import SEVERITIES, Finding
 from inspector._graph.plain import plain
 from inspector._graph.progress import report as progress
@@ -63,7 +63,7 @@ class Report:
 
     def __repr__(self) -> str:
         verdict = "no reference" if self.comparison is None else self.comparison.verdict
-        return f"Report: {verdict}, {len(self.findings):,} finding{'s' * (len(self.findings) != 1)}"
+        return f"Report: {verdict}, {counted(len(self.findings), 'finding')}"
 
     def _repr_html_(self) -> str:
         return card(paragraph(repr(self)), findings_list(self.findings, 5), note('Write it with .save("report.html").'))

@@ -105,7 +105,7 @@ def _findings(model: Model, findings: Sequence[Finding]) -> Iterator[Html]:
 
 
 def _measurements(comparison: Any) -> Iterator[Html]:
-    outputs = comparison.outputs()[_OUTPUT_COLUMNS].dropna(axis="columns", how="all")
+    outputs = comparison.outputs()[_OUTPUT_COLUMNS]
     if len(outputs):
         yield join(tag("h2", "Outputs"), card(frame_table(outputs, 50)))
     layers = comparison.layers()
@@ -118,8 +118,7 @@ def _measurements(comparison: Any) -> Iterator[Html]:
         wrong = layers[layers["status"].isin(["mismatch", "nonfinite"])]
         if len(wrong):
             columns = ["op", "status", "error", "nan", "inf", "module", "source"]
-            shown = wrong[columns].dropna(axis="columns", how="all")
-            yield card(paragraph("The first that differ:"), frame_table(shown, 10))
+            yield card(paragraph("The first that differ:"), frame_table(wrong[columns], 10))
 
 
 def _plot(result: Any) -> Iterator[Html]:

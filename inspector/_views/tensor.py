@@ -163,7 +163,7 @@ class Survey:
             return cls(ours, None, (), (), (0,) * ours.ndim, "")
         arrays = (ours,) if theirs is None else (ours, theirs)
         position, value = _largest(arrays, distance if theirs is not None else lambda piece: np.abs(real(piece)))
-        kind = "first NaN" if math.isnan(value) else "largest value" if theirs is None else "largest difference"
+        kind = "first NaN" if math.isnan(value) else "largest magnitude" if theirs is None else "largest difference"
         notable = tuple(map(int, np.unravel_index(position, ours.shape)))
         return cls(ours, theirs, tuple(map(statistics, arrays)), tuple(map(_sample, arrays)), notable, kind)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 OURS, THEIRS, DIFFERENCE = "#2f8fd6", "#e69f00", "#d98200"
 # None of these is on the colour scale of the values.
-MARKS: dict[str, tuple[str, np.ufunc]] = {
+MARKS: dict[str, tuple[str, Callable[..., Any]]] = {
     "NaN": ("#ff4fd8", np.isnan),
     "+Inf": ("#e01b1b", np.isposinf),
     "-Inf": ("#9a9a9a", np.isneginf),

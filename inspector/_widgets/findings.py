@@ -14,10 +14,11 @@ from inspector._lint.lint import lint
 from inspector._lint.result import Lint
 from inspector._lint.targets.reading import builtin_names
 from inspector._views.html import findings_list, note, paragraph, tag
+from inspector._views.overlay import findings_overlay
 from inspector._widgets.controls import StaleNote, Text, button, labelled, on_change, row, set_visible, styled
 from inspector._widgets.panel import Panel
+from inspector._widgets.paths import path_field, typed_path
 from inspector._widgets.session import Session
-from inspector._widgets.source import path_field, typed_path
 from inspector._widgets.table import Table
 
 _OWN_FILE = "file"
@@ -91,7 +92,7 @@ class FindingsPanel(Panel):
         self._summary.set(tag("b", result.summary))
         self._notes.set(*map(paragraph, result.notes))
         if result.model is self._session.model and any(node for _, node in keys):
-            self._session.offer_overlay("Findings", result._overlay())
+            self._session.offer_overlay("Findings", findings_overlay(result.findings))
         self._refresh()
 
     def _chosen(self) -> Finding | None:

@@ -12,8 +12,8 @@ from inspector._graph.frames import frame
 from inspector._views.html import tag
 from inspector._widgets.controls import Question, StaleNote, Text, button, column, row, set_visible, styled
 from inspector._widgets.panel import Panel
+from inspector._widgets.paths import path_field, typed_path
 from inspector._widgets.session import Session
-from inspector._widgets.source import path_field, typed_path
 from inspector._widgets.table import Table
 from inspector._widgets.verdict import TONES
 

@@ -16,8 +16,8 @@ from inspector._views.html import note, tag
 from inspector._widgets import notebook
 from inspector._widgets.controls import Text, button, labelled, on_change, on_enter, quietly, row, set_visible, styled
 from inspector._widgets.panel import Panel
+from inspector._widgets.paths import path_field, typed_path
 from inspector._widgets.session import Session, input_types
-from inspector._widgets.source import path_field, typed_path
 
 _GIVEN, _MADE_UP, _VARIABLE, _FILE = "as given", "made up", "a notebook variable", "a .npy or .npz file"
 _NO_REFERENCE = "none: the model before its edits"

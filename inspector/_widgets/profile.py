@@ -27,9 +27,9 @@ from inspector._widgets.controls import (
     styled,
 )
 from inspector._widgets.panel import Panel
+from inspector._widgets.paths import typed_path
 from inspector._widgets.plot import Plot
 from inspector._widgets.session import Session
-from inspector._widgets.source import typed_path
 from inspector._widgets.table import Table
 
 _GROUPINGS = {

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from IPython.display import DisplayHandle
 
-from inspector._graph.errors import InspectorError
+from inspector._graph.errors import InspectorError, counted
 from inspector._views.html import Html, card, note, paragraph, tag
 from inspector._views.snapshot import snapshot, svg_image
 from inspector._widgets.session import Session
@@ -64,5 +64,5 @@ def model_title(session: Session) -> tuple[str, str]:
     """The open model's name, and its edits or else its size."""
     model, edits = session.model, len(session.editor.edits)
     count = len(model._document.nodes)
-    facts = f"{edits:,} edit{'s' * (edits != 1)}" if edits else f"{count:,} node{'s' * (count != 1)}"
+    facts = counted(edits, "edit") if edits else counted(count, "node")
     return model.path.name if model.path else model._document.graph.rest.name or "model", facts

@@ -5,7 +5,8 @@ import pandas as pd
 import pytest
 
 import inspector as oi
-from inspector._views.overlay import DARK_RAMP, NOT_FINITE, RAMP, Scale, as_overlay, findings_overlay, ramp_colour
+from inspector._views.overlay import NOT_FINITE, as_overlay, findings_overlay
+from inspector._views.scale import DARK_RAMP, RAMP, Scale, ramp_colour
 from tests.views.graphs import control_flow, texts, transformer
 
 LAYER = "/encoder/layers.{}/attention/{}".format

@@ -5,7 +5,7 @@ from typing import Any
 
 from inspector._graph.modules import module_path
 from inspector._model.model import Model
-from inspector._views.overlay import Overlay, Scale, Value
+from inspector._views.overlay import Overlay, Value
 from inspector._views.picture import palette
 from inspector._views.picture.faces import attribute_text
 from inspector._views.picture.items import Item
@@ -13,6 +13,7 @@ from inspector._views.picture.outline import outline_of
 from inspector._views.picture.palette import printable, shortened, text_width
 from inspector._views.picture.placing import Placed, Placer
 from inspector._views.picture.svg import Painter, rect, svg_document, text
+from inspector._views.scale import Scale
 
 SMALL_MODEL = 64  # boxes, up to which the first picture shows all
 _OVERVIEW = 26  # boxes in the first picture of a larger model

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto
 from onnx.numpy_helper import to_array
 
+from inspector._graph.errors import counted
 from inspector._graph.graph import Node
 from inspector._graph.modules import source_line
 from inspector._graph.schema import input_names
@@ -77,7 +78,7 @@ def _group_rows(item: Item) -> list[Row]:
     )
     total = sum(1 for _ in item.nodes())
     summary = ", ".join(shortened(op.replace("Normalization", "Norm"), 18) for op in main[:2]) + ", …" * (len(ops) > 2)
-    return [Row("caption", summary, f"{total:,} node{'s' * (total != 1)}")]
+    return [Row("caption", summary, counted(total, "node"))]
 
 
 def _node_rows(model: Model, item: Item, node: Node, depth: int) -> list[Row]:

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from inspector._model.model import Model
-from inspector._views.overlay import Scale, Value, ink_on
+from inspector._views.overlay import Value
 from inspector._views.picture import palette
 from inspector._views.picture.dot import Point
 from inspector._views.picture.faces import (
@@ -26,6 +26,7 @@ from inspector._views.picture.items import Item, Scope, Tensor
 from inspector._views.picture.labels import Room, along
 from inspector._views.picture.palette import printable, shortened, text_width
 from inspector._views.picture.placing import Placed, Route
+from inspector._views.scale import Scale, ink_on
 
 
 def escaped(text: str) -> str:
