@@ -23,6 +23,7 @@ from inspector._compare.tolerance import FLOAT32, FLOAT64, Tolerance
 from inspector._compare.trials import Lead, Trials
 from inspector._compare.widening import precision_fault
 from inspector._graph.chance import draws
+from inspector._graph.edits import Edit
 from inspector._graph.errors import listing
 
 
@@ -35,6 +36,9 @@ def diagnose(evidence: Evidence, tolerance: Tolerance, reports: Reports) -> Expl
             return replace(found, message=f"{evidence.sample.refused}\n{found.message}")
         return misuse.refused_input(evidence)
     wrong = [name for name, report in reports.items() if report.failed]
+    if evidence.runs and not wrong and evidence.rejection:
+        message = f"Its nodes give the right results, but onnxruntime refuses the file: {evidence.rejection}"
+        return Explanation("unknown", message, fix=(Edit("refresh_shapes"),))
     if evidence.runs and not wrong:
         strict = tolerance.given and evidence.passes(Tolerance(), evidence.deployed)
         rounding = only_rounding(evidence, tolerance, [], optimized=True) if strict else None

@@ -26,7 +26,7 @@ from inspector._graph.plain import plain
 from inspector._graph.types import TensorType
 from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs
-from inspector._runtime.options import Runtime
+from inspector._runtime.options import Runtime, resolved
 from inspector._runtime.run import run
 
 if TYPE_CHECKING:
@@ -86,7 +86,8 @@ def drift(editor: Editor, reference: Any = None, inputs: Any = None, *, runtime:
     original = editor.original
     sized = [edit for edit in editor.edits if edit.method in ("set_input_shapes", "make_batch_dynamic")]
     original = apply_edits(original, sized) if sized else original
-    setup = setup_for(original, runtime)
+    runtime = resolved(runtime)  # both sides alike, or it would measure the optimiser and not the edits
+    setup = setup_for(original, runtime, runtime)
     setup.reference.title = "the original"
     before = Evidence.measure(original, setup, setup.reference.sample(original, inputs), deep=True)
     sides = [before]

@@ -1,6 +1,7 @@
 """What was measured of a model and a reference on one set of inputs. It can be judged under any tolerance."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -11,11 +12,11 @@ import numpy as np
 
 from inspector._compare.capture import Capture, uses_float16
 from inspector._compare.distance import is_numeric
-from inspector._compare.matching import paired_outputs
+from inspector._compare.matching import grouped, paired_outputs
 from inspector._compare.outputs import OutputReport, as_array, judge
 from inspector._compare.pairing import Pairing
 from inspector._compare.quantization import QUANTIZED_OPS, lossy_quantizers
-from inspector._compare.references import FunctionReference, Reference, ReferenceFailed
+from inspector._compare.references import FunctionReference, ModelReference, Reference, ReferenceFailed
 from inspector._compare.sample import Sample, without_unread
 from inspector._compare.tolerance import BFLOAT16, FLOAT16, FLOAT32, FLOAT64, QUANTIZED, Precision, Tolerance
 from inspector._compare.twins import Twins
@@ -128,13 +129,26 @@ class Evidence:
     def arrays(self, execution: Execution) -> dict[str, np.ndarray]:
         return {name: as_array(execution.values[name]) for name in self.model.outputs if name in execution.values}
 
+    @property
+    def rejection(self) -> str | None:
+        """Why onnxruntime calls the file invalid, though its nodes run. A version that it lacks is not that."""
+        execution = self.deployed or self.written
+        invalid = re.search("Type Error|InferenceError|invalid model|INVALID_GRAPH", execution.refusal or "")
+        return execution.refusal if invalid and not execution.fallback_nodes else None
+
+    @cached_property
+    def theirs(self) -> Mapping[str, np.ndarray]:
+        """The reference's outputs, with as many joined as each sequence of the model has items."""
+        values = (self.written.values.get(name) for name in self.model.outputs)
+        return grouped(self.run.outputs, [len(value) if isinstance(value, list) else None for value in values])
+
     @cached_property
     def pairs(self) -> dict[str, str]:
-        return paired_outputs(self.model.outputs, self.arrays(self.written), self.run.outputs, self.setup.outputs)
+        return paired_outputs(self.model.outputs, self.arrays(self.written), self.theirs, self.setup.outputs)
 
     @cached_property
     def expected(self) -> dict[str, np.ndarray]:
-        return {name: self.run.outputs[path] for name, path in self.pairs.items()}
+        return {name: self.theirs[path] for name, path in self.pairs.items()}
 
     @cached_property
     def precision(self) -> Precision:
@@ -208,6 +222,26 @@ class Evidence:
             noise = {name: _NOISE_MARGIN * error for name, error in self.own_rounding.items() if name in floats}
             return self._judged(values, tolerance, noise)
         return reports
+
+    def judged_as_deployed(self, deployed: Execution, tolerance: Tolerance) -> Reports:
+        """The optimiser rounds a reference model otherwise too, so a narrow miss is judged against that, optimised."""
+        reports, reference = self.judged(deployed, tolerance), self.reference
+        errors = [report.relative_error for report in reports.values() if report.failed]
+        if not errors or not isinstance(reference, ModelReference) or tolerance.given:
+            return reports
+        quantized = any(node.op in QUANTIZED_OPS for node in reference.model._document.nodes.values())
+        if not all(
+            error is not None and error < (QUANTIZED if quantized else self.precision).relative for error in errors
+        ):
+            return reports
+        again = self._against_optimized.judged(deployed, tolerance)
+        return reports if any(report.failed for report in again.values()) else again
+
+    @cached_property
+    def _against_optimized(self) -> "Evidence":
+        reference: Any = self.reference
+        optimized = ModelReference(reference.model, replace(reference.runtime, optimize=True), reference.memory)
+        return self.against(optimized.run(self.sample, None))
 
     def passes(self, tolerance: Tolerance, execution: Execution | None = None) -> bool:
         if execution is None and not self.runs:

@@ -1,11 +1,13 @@
 """Which output of the reference belongs to which output of the model."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
 from inspector._compare.distance import is_numeric, relative_error
+from inspector._compare.outputs import as_array
 from inspector._graph.errors import InspectorError, listing, unknown
 
 
@@ -33,6 +35,17 @@ def paired_outputs(
         if name not in pairs and path not in pairs.values():
             pairs[name] = path
     return pairs or dict(zip(names, expected))
+
+
+def grouped(outputs: Mapping[str, np.ndarray], lengths: Sequence[int | None]) -> Mapping[str, np.ndarray]:
+    """`lengths` has None for each plain tensor. The outputs stay as they are unless the counts then agree."""
+    if len(outputs) == len(lengths) or len(outputs) != sum(length or 1 for length in lengths):
+        return outputs
+    paths, joined = iter(outputs), {}
+    for length in lengths:
+        group = list(islice(paths, length or 1))
+        joined[group[0]] = outputs[group[0]] if length is None else as_array([outputs[path] for path in group])
+    return joined
 
 
 def _as_chosen(names: Sequence[str], paths: list[str], chosen: Mapping[str, Any]) -> dict[str, str]:

@@ -44,7 +44,7 @@ def training_module(evidence: Evidence, tolerance: Tolerance) -> Explanation | N
 
 
 def output_order(evidence: Evidence, tolerance: Tolerance, wrong: list[str]) -> Explanation | None:
-    actual, outputs = evidence.arrays(evidence.written), evidence.run.outputs
+    actual, outputs = evidence.arrays(evidence.written), evidence.theirs
     free, pairs = [evidence.pairs[name] for name in wrong if name in evidence.pairs], dict(evidence.pairs)
     for name in wrong:
         others = (path for path in free if path != evidence.pairs.get(name))

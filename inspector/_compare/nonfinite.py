@@ -149,13 +149,10 @@ def origin(pairing: Pairing, output: str) -> Explanation:
         how = f"Its input {infinite[0]!r} holds Inf, and Inf - Inf, 0 * Inf and Inf / Inf have no value in any type."
         return Explanation("domain", f"{made}\n{how} Use a large finite number in its place.", node)
     found = _from_finite(capture, node, name)
-    why = (
-        found.message.replace(capture.title(node), "It", 1)
-        if found and found.culprit is node
-        else found and found.message
-    )
-    message = f"{made}\n{why or 'No rule or experiment shows why.'}"
-    return replace(found, message=message, suspects=(node,)) if found else Explanation("unknown", message, node)
+    if found is None:
+        return Explanation("unknown", f"{made}\nNo rule or experiment shows why.", node)
+    why = found.message.replace(capture.title(node), "It", 1) if found.culprit is node else found.message
+    return replace(found, message=f"{made}\n{why}", suspects=(node,))
 
 
 def _from_finite(capture: Capture, node: Node, name: str) -> Explanation | None:

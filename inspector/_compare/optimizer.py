@@ -54,7 +54,7 @@ def optimizer_fault(evidence: Evidence, tolerance: Tolerance) -> Explanation:
                 if rest and passes(_disabled_optimizers=tuple(rest)):
                     needed = rest
             size = min(size // 2, len(needed) // 2 or size // 2)
-        message += f"\nIt matches with the pass {listing(needed)} turned off: create the session with "
+        message += f"\nIt matches with {listing(needed)} turned off: create the session with "
         message += f"disabled_optimizers={list(needed)}."
     else:
         message += f"\nNo pass that is known here is responsible. It matches with optimize={lower!r}."

@@ -13,7 +13,7 @@ from onnx import ModelProto
 from inspector._compare.capture import Capture, uses_float16
 from inspector._compare.outputs import as_array
 from inspector._compare.sample import Sample, fed, sample_for_function
-from inspector._graph.errors import Cancelled, InspectorError
+from inspector._graph.errors import Cancelled, InspectorError, listing
 from inspector._graph.modules import module_path, source_line
 from inspector._graph.nesting import is_array, leaves
 from inspector._graph.progress import report
@@ -104,6 +104,10 @@ class ModelReference(Reference):
         if isinstance(given, Mapping):
             extra = {name: given[name] for name in model.inputs if name not in paths and name in given}
             arguments, paths = arguments | extra, paths | {name: name for name in extra}
+        if not paths and model.inputs:
+            raise InspectorError(
+                f"The two models take different inputs: {listing(model.inputs)} and {listing(theirs)}."
+            )
         sample = fed(model, arguments, paths)
         return replace(sample, findings=tuple(dict.fromkeys((*prepared.findings, *sample.findings))))
 

@@ -42,7 +42,7 @@ class Comparison:
         self._written = evidence.judged(evidence.written, tolerance)
         self._reports: Reports = self._written
         if not any(report.failed for report in self._written.values()) and evidence.deployed:
-            deployed = evidence.judged(evidence.deployed, tolerance)
+            deployed = evidence.judged_as_deployed(evidence.deployed, tolerance)
             # The worse of the two runs, so that the smallest tolerance that is shown passes both.
             self._reports = {name: max(self._written[name], deployed[name], key=_badness) for name in deployed}
 
@@ -56,7 +56,8 @@ class Comparison:
         statuses = {report.status for report in self._reports.values()}
         if not self._evidence.runs or "missing" in statuses:
             return "error"
-        return next((status for status in ("nonfinite", "mismatch") if status in statuses), "match")
+        wrong = next((status for status in ("nonfinite", "mismatch") if status in statuses), None)
+        return wrong or ("error" if self._evidence.rejection else "match")
 
     @cached_property
     def _explanation(self) -> Explanation | None:
@@ -107,7 +108,7 @@ class Comparison:
     def _unpaired(self) -> list[Finding]:
         evidence = self._evidence
         ours = [name for name in self.model.outputs if name not in evidence.pairs]
-        theirs = [path for path in evidence.run.outputs if path not in evidence.pairs.values()]
+        theirs = [path for path in evidence.theirs if path not in evidence.pairs.values()]
         if evidence.setup.outputs is not None or not (ours or theirs):
             return []
         sides = [f"the model's {listing(ours, 5)}"] * bool(ours) + [f"the reference's {listing(theirs, 5)}"] * bool(

@@ -15,10 +15,11 @@ from inspector._compare.changes import Change
 from inspector._compare.distance import sample, sample_errors
 from inspector._compare.evidence import Evidence
 from inspector._compare.outputs import as_array, judge
-from inspector._compare.suspects import HEAVY, Suspect
+from inspector._compare.suspects import HEAVY, MOVES, Suspect, suspect_at
 from inspector._compare.tolerance import Tolerance
 from inspector._graph.graph import Node
 from inspector._graph.progress import report
+from inspector._graph.types import is_float
 
 MOST_TRIALS = 1500
 MOST_SECONDS = 40.0  # so that a huge model still gets an answer; the finding says when the search was cut short
@@ -73,10 +74,12 @@ class Trials:
                 break
             if not (gain := self.gain_of(change)):
                 continue
+            if change.step is None and all(v.dtype.kind in "biu" and v.size < 4 for v in gain.twins.values()):
+                continue  # a guess hits so few whole numbers by chance
             # The reference's own values for the very call that is contradicted need no second witness.
             faithful = cost == COPIED and suspect.tier == 0 and change.cause != "operator"
             if gain.convincing or faithful:
-                return self._at_source(self._simplest(Lead(change, gain)))
+                return self._further_up(self._at_source(self._simplest(Lead(change, gain))))
             if self.partial is None and (change.cause in ("attribute", "weights") or cost == COPIED):
                 self.partial = Lead(change, gain)
         return None
@@ -94,6 +97,17 @@ class Trials:
                 gain = self.gain_of(change)
                 if gain and gain.twins.keys() >= lead.gain.twins.keys():
                     return Lead(change, gain)
+        return lead
+
+    def _further_up(self, lead: Lead) -> Lead:
+        """Of two Transposes in a row either can be made to fit. The one that differs from the reference's is wrong."""
+        node: Node | None = lead.change.node
+        while lead.change.step is None and node and node.op in MOVES:
+            node = self.capture.graph.producers.get(node.inputs[0])
+            if node and node.op == "Transpose":
+                for change in self._proposed(attributes.the_references_arguments, suspect_at(self.pairing, node)):
+                    if (gain := self.gain_of(change)) and len(gain.twins) >= len(lead.gain.twins):
+                        return Lead(change, gain)
         return lead
 
     def _changes(self, suspects: Sequence[Suspect]) -> Iterator[tuple[int, Suspect, Change]]:
@@ -156,6 +170,8 @@ class Trials:
         found: dict[Any, tuple[str, np.ndarray]] = {}
         for name in branch.proven:
             pair = branch.pairs[name]
+            if name in self.capture.fixed and (not is_float(values[name].dtype) or not pair.step.reads):
+                continue  # a constant that was copied from the reference has a twin, of course
             if name in reached and (key := twins.print_of(pair.step)) not in self.pairing.claimed and key not in found:
                 found[key] = name, np.asarray(run.value(pair.step)).reshape(values[name].shape)
         checked = [name for name in self.wrong if name in values and name in reached]

@@ -327,3 +327,12 @@ def test_a_scale_of_infinity_is_found_and_its_quantiser_removed():
 def test_a_random_node_is_not_a_fault():
     result = oi.compare(graph("[noise] n = RandomNormalLike(x) y = Add(x, n)"), lambda x: x + torch.randn_like(x), X)
     assert (answer(result), result.suspects[0]) == (("mismatch", None, "unknown"), "noise")
+
+
+def test_of_two_transposes_the_one_that_differs_from_the_reference_is_blamed():
+    text = """g (float[2,3,4,2] x) => (float[2,4,2,3] y) { [first] a = Transpose<perm=[0,2,3,1]>(x)
+        b = Transpose<perm=[0,1,3,2]>(a) c = Softmax(b) y = Exp(c) }"""
+    result = oi.compare(
+        parse(text), lambda x: x.transpose(1, 2).transpose(2, 3).softmax(-1).exp(), X.reshape(2, 3, 4, 2)
+    )
+    assert answer(result) == ("mismatch", "first", "attribute")

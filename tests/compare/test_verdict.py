@@ -194,3 +194,18 @@ def test_a_memory_budget_changes_nothing_but_where_values_are(exported):
     assert low.layers().equals(full.layers())
     assert low.summary == full.summary
     assert low._evidence.capture.values.spilled_bytes > 100_000 > low._evidence.capture.values.held_bytes
+
+
+def test_a_file_that_onnxruntime_refuses_is_no_match():
+    result = oi.compare(parse("g (float[2,4] x) => (int64[2,4] y) { y = Exp(x) }"), torch.exp, X)
+    assert result.verdict == "error"
+    assert "Type Error" in result.summary
+    assert oi.repair(result).fixed
+
+
+def test_a_sequence_output_takes_as_many_tensors_as_it_has():
+    model = parse(
+        "g (float[2,4] x) => (seq(float[4]) s, float[2,4] y) { s = SplitToSequence<keepdims=0>(x) y = Neg(x) }"
+    )
+    assert oi.compare(model, lambda x: (list(x.unbind(0)), -x), X).verdict == "match"
+    assert oi.compare(model, lambda x: (list(x.flip(0).unbind(0)), -x), X).verdict == "mismatch"

@@ -139,7 +139,8 @@ def a_step_too_many(pairing: Pairing, suspect: Suspect) -> Iterator[Change | Non
         if node.op == "Cast":
             if capture.dtype(node.inputs[0]) != capture.dtype(node.outputs[0]):
                 return
-        if node.op in MOVES or capture.shape(data[0]) == capture.shape(node.outputs[0]):
+        is_last = node.outputs[0] in capture.graph.output_names
+        if is_last or node.op in MOVES or capture.shape(data[0]) == capture.shape(node.outputs[0]):
             yield change
 
 
