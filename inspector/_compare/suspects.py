@@ -41,9 +41,7 @@ def find_suspects(pairing: Pairing, wrong: Iterable[str], failed: Node | None) -
         settled = node in vouched or not varying or any(pairing.confirmed(name) for name in node.outputs)
         after = (depth, heavy) if settled else (depth + (node.op not in MOVES), heavy + (node.op in HEAVY))
         depths.update(dict.fromkeys(node.outputs, after))
-    suspects = {
-        node: suspect_at(pairing, node, depth, node in vouched, node is failed) for node, depth in window.items()
-    }
+    suspects = {node: _suspect(pairing, node, depth, node in vouched, node is failed) for node, depth in window.items()}
     position = capture.positions
     ranked = sorted(suspects.values(), key=lambda s: (s.tier, _doubt(pairing, s, window[s.node]), position[s.node]))
     if not blind:
@@ -79,7 +77,7 @@ def _clearly_off(pairing: Pairing, name: str) -> bool:
     return (pair := pairing.off(name)) is not None and pair.error < 0.1
 
 
-def suspect_at(pairing: Pairing, node: Node, depth: int = 0, vouched: bool = False, failed: bool = False) -> Suspect:
+def _suspect(pairing: Pairing, node: Node, depth: int, vouched: bool, failed: bool) -> Suspect:
     capture, twins = pairing.capture, pairing.twins
     varying = [name for name in node.reads if name not in capture.fixed]
     known = {name: pairing.confirmed(name) for name in varying}

@@ -15,7 +15,7 @@ from inspector._compare.changes import Change
 from inspector._compare.distance import sample, sample_errors
 from inspector._compare.evidence import Evidence
 from inspector._compare.outputs import as_array, judge
-from inspector._compare.suspects import HEAVY, MOVES, Suspect, suspect_at
+from inspector._compare.suspects import HEAVY, MOVES, Suspect
 from inspector._compare.tolerance import Tolerance
 from inspector._graph.graph import Node
 from inspector._graph.progress import report
@@ -104,8 +104,9 @@ class Trials:
         node: Node | None = lead.change.node
         while lead.change.step is None and node and node.op in MOVES:
             node = self.capture.graph.producers.get(node.inputs[0])
-            if node and node.op == "Transpose":
-                for change in self._proposed(attributes.the_references_arguments, suspect_at(self.pairing, node)):
+            if node and node.op == "Transpose" and (pair := self.pairing.confirmed(node.inputs[0])):
+                suspect = Suspect(node, 0, tuple(self.pairing.twins.following([pair.step], set(), 1)), None, True)
+                for change in self._proposed(attributes.the_references_arguments, suspect):
                     if (gain := self.gain_of(change)) and len(gain.twins) >= len(lead.gain.twins):
                         return Lead(change, gain)
         return lead
