@@ -181,6 +181,7 @@ class Panel(ipywidgets.VBox):
                 if task.cancel.is_set() and (failure is None or isinstance(failure, Cancelled)):
                     if task.announce:
                         self._say("Cancelled.", "info")
+                        self._attempt(lambda: self._cancelled(lane))
                 elif failure is not None:
                     self._show_error(failure)
                 else:
@@ -195,6 +196,9 @@ class Panel(ipywidgets.VBox):
             task = self._tasks[lane] = _Task(threading.Thread(target=run, name=label, daemon=True), {"label": label})
             self._show_progress()
             task.thread.start()
+
+    def _cancelled(self, lane: str) -> None:
+        """For a panel whose work has an effect even where the user stops it."""
 
     def _show_progress(self) -> None:
         self._status.task = next((task.state for _, task in sorted(self._tasks.copy().items())), {})

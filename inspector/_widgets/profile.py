@@ -29,7 +29,7 @@ from inspector._widgets.controls import (
 from inspector._widgets.panel import Panel
 from inspector._widgets.paths import typed_path
 from inspector._widgets.plot import Plot
-from inspector._widgets.session import Session
+from inspector._widgets.session import Conditions, Session
 from inspector._widgets.table import Table
 
 _GROUPINGS = {
@@ -66,6 +66,7 @@ class ProfilePanel(Panel):
         self.result: Profile | None = None
         self._baseline: Profile | None = None
         self._fixes: list[Finding] = []
+        self._conditions = session.conditions
         self._runs = labelled("Runs", ipywidgets.BoundedIntText(10, min=1, max=1000), 56)
         self._optimize = ipywidgets.Checkbox(True, description="Optimiser")
         self._by = labelled("By", ipywidgets.Dropdown(options=list(_GROUPINGS)), 160)
@@ -90,22 +91,22 @@ class ProfilePanel(Panel):
         start = button("Profile", self._guarded(self._run), primary=True)
         self._set_body(row(start, self._runs, self._optimize), self._stale, self._results)
         set_visible(self._results, False)
-        self._follow(self._mark_stale, "model")
+        self._follow(self._mark_stale, "model", "inputs", "runtime")
         self._follow(self._mark_row, "selected")
 
     def _run(self) -> None:
-        model, inputs, runs = self._session.model, self._session.inputs, self._runs.value
+        model, conditions, runs = self._session.model, self._session.conditions, self._runs.value
         runtime = resolved(self._session.runtime, optimize=True)
         runtime = replace(runtime, optimize=self._optimize.value and (runtime.optimize or True))
 
         def work() -> tuple[Profile, tuple[Finding, ...]]:
-            result = profile(model, inputs, runtime=runtime, runs=runs)
+            result = profile(model, conditions.inputs, runtime=runtime, runs=runs)
             return result, result.findings
 
-        self._run_task("Profiling", work, lambda done: self._show(*done))
+        self._run_task("Profiling", work, lambda done: self._show(conditions, *done))
 
-    def _show(self, result: Profile, findings: tuple[Finding, ...]) -> None:
-        self._baseline, self.result = self.result, result
+    def _show(self, conditions: Conditions, result: Profile, findings: tuple[Finding, ...]) -> None:
+        self._baseline, self.result, self._conditions = self.result, result, conditions
         self._fixes = [finding for finding in findings if finding.fix]
         self._fix.options = [(", ".join(map(repr, f.fix)), index) for index, f in enumerate(self._fixes)]
         self._fix.index = 0 if self._fixes else None
@@ -137,7 +138,8 @@ class ProfilePanel(Panel):
         self._mark_row()
 
     def _mark_stale(self) -> None:
-        self._stale.mark(self.result is not None and self.result.model is not self._session.model)
+        change = self._session.what_changed_a_run(self.result.model, self._conditions) if self.result else ""
+        self._stale.mark(bool(change), f"{change} since. Profile again.")
 
     def _mark_row(self) -> None:
         if self._by.value == "node":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import traitlets
@@ -79,6 +79,10 @@ class Session(traitlets.HasTraits):
         if conditions.runtime is not self.runtime:
             return "The runtime's settings have changed"
         return "" if model is self.model else "The model has changed"
+
+    def what_changed_a_run(self, model: Model, conditions: Conditions) -> str:
+        """The same, for a result in which the reference had no part."""
+        return self.what_changed(model, replace(conditions, reference=self.reference))
 
     def _follow(self, editor: Editor) -> None:
         with self.lock:

@@ -57,10 +57,7 @@ class StepperPanel(Panel):
         self._follow(self._follow_selection, "selected_tensor")
 
     def _outdated(self) -> str:
-        if self.stepper is None:
-            return ""
-        conditions = Conditions(self._session.reference, self._conditions.inputs, self._conditions.runtime)
-        return self._session.what_changed(self.stepper.model, conditions)
+        return "" if self.stepper is None else self._session.what_changed_a_run(self.stepper.model, self._conditions)
 
     def _toggle_breakpoint(self) -> None:
         name = str(self._session.selected)
@@ -115,6 +112,11 @@ class StepperPanel(Panel):
                 self._session.show_overlay(_OVERLAY, self.stepper._overlay())
 
         self._run_task("Running", work, done)
+
+    def _cancelled(self, lane: str) -> None:
+        if not lane and self.stepper is not None and not self._outdated():  # it ran up to where it was stopped
+            self._show_state()
+            self._session.offer_overlay(_OVERLAY, self.stepper._overlay())
 
     def _show_state(self, latest: Step | None = None) -> None:
         stepper, outdated = self.stepper, self._outdated()

@@ -45,7 +45,7 @@ class ValuesPanel(Panel):
     def _redraw(self) -> None:
         session, name = self._session, self._session.selected_tensor
         document, verdict = session.model._document, session.verdict
-        if self._trace and session.what_changed(self._trace[0].model, self._trace[1]):
+        if self._trace and session.what_changed_a_run(self._trace[0].model, self._trace[1]):
             self._trace = None
         compared = verdict if verdict and verdict.words and not verdict.outdated_by(session) else None
         constant = name is not None and is_constant(document, name)

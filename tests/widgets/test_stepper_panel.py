@@ -37,3 +37,19 @@ def test_a_failing_node_is_selected_and_its_input_can_be_replaced():
     press(panel, "Continue")
     assert panel.stepper["y"] == -9
     assert control(panel, "Step").disabled
+
+
+def test_after_cancel_the_panel_shows_how_far_the_run_came(monkeypatch):
+    panel = StepperPanel(Session(CHAIN, inputs=X))
+    press(panel, "Step")
+    advance = panel.stepper._advance
+
+    def stopped_after_one(_nodes):
+        advance(1)
+        panel._cancel()
+        return advance(None)
+
+    monkeypatch.setattr(panel.stepper, "_advance", stopped_after_one)
+    press(panel, "Continue")
+    assert (message(panel), panel.stepper.position) == ("Cancelled.", 2)
+    assert "2 of 5" in words(panel)

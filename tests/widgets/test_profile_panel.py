@@ -1,0 +1,14 @@
+from inspector._widgets.profile import ProfilePanel
+from inspector._widgets.session import Session
+from tests.runtime.test_stepper import CHAIN, X
+from tests.widgets.driving import press, words
+
+
+def test_other_inputs_put_a_profile_out_of_date_and_another_reference_does_not():
+    session = Session(CHAIN, inputs=X)
+    panel = ProfilePanel(session)
+    press(panel, "Profile")
+    session.reference = CHAIN
+    assert "A run takes" in words(panel) and "Out of date" not in words(panel)
+    session.inputs = -X
+    assert "The inputs have changed" in words(panel)
