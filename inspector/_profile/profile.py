@@ -146,12 +146,24 @@ class Profile:
         return tuple(math.nan if value is None else value for value in values)
 
     @cached_property
+    def _modules(self) -> dict[str, str | None]:
+        """A quantiser's nodes name no module. Where all that read one lie in the same module, it counts for that."""
+        modules = {name: module_path(node) for name, node in self._nodes.items()}
+        graph = self.model._document.graph
+        for node in reversed(graph.ordered):
+            if node.name in modules and modules[node.name] is None:
+                readers = (reader for name in node.outputs for reader in graph.consumers.get(name, ()))
+                served = {modules.get(reader.name) for reader in readers}
+                modules[node.name] = served.pop() if len(served) == 1 else None
+        return modules
+
+    @cached_property
     def _rows(self) -> list[tuple[Any, ...]]:
         kernels: dict[str, str] = {}
         for kernel in sorted(self._kernels, key=lambda name: self._timings.seconds[name].sum()):
             kernels |= {node.name: kernel for node in self._kernels[kernel]}
         return [
-            (name, node.op, module_path(node), *self._measures([name]), kernels.get(name))
+            (name, node.op, self._modules[name], *self._measures([name]), kernels.get(name))
             for name, node in self._nodes.items()
         ]
 
@@ -164,7 +176,7 @@ class Profile:
         for name, node in self._nodes.items():
             key = name if by == "node" else node.op
             if by == "module":
-                path = module_path(node)
+                path = self._modules[name]
                 key = "(unknown)" if path is None else ".".join(path.split(".")[:depth]) or "(top)"
             groups.setdefault(key, []).append(name)
         return groups

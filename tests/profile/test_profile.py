@@ -203,3 +203,11 @@ def test_weights_that_are_dequantised_in_every_run_get_advice_that_works():
     assert not finding.fix and "session.disable_quant_qdq" in finding.message
     advised = oi.profile(proto, runtime=oi.Runtime(config={"session.disable_quant_qdq": "1"}))
     assert list(advised.kernels().op) == ["Add"]
+
+
+def test_a_node_with_no_module_counts_for_the_one_that_reads_it():
+    body = """[weight] w = DequantizeLinear(q, s)  [shared] v = Neg(x)
+        ["/first/MatMul"] h = MatMul(v, w)  ["/second/Add"] y = Add(h, v)"""
+    proto = parse(f"g (float[4, 4] x) => (y) {{ {body} }}", q=np.ones((4, 4), np.int8), s=np.float32(0.1))
+    table = oi.profile(proto, runs=1, runtime=AS_WRITTEN).to_frame(by="module")
+    assert table.nodes.to_dict() == {"first": 2, "second": 1, "(unknown)": 1}
