@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
 
-import numpy as np
 from onnx import ValueInfoProto
 
 from inspector._edit.cleanup import with_bodies
@@ -13,7 +12,7 @@ from inspector._graph.document import Document
 from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.types import TensorType
 from inspector._model.model import Model
-from inspector._shapes.values import UNKNOWN
+from inspector._shapes.values import UNKNOWN, Value
 
 # Takes a declaration and its role ("value_info", "output", "body_input" or "body_output"). None drops a value_info.
 Redeclare = Callable[[ValueInfoProto, str], ValueInfoProto | None]
@@ -78,7 +77,7 @@ def _without_outdated_witnesses(before: Model, after: Model) -> Model:
         if not was or was.op != node.op or was.attributes != node.attributes or len(was.reads) != len(node.reads):
             return False
         pairs = ((old.get(a, UNKNOWN), new.get(b, UNKNOWN)) for a, b in zip(was.reads, node.reads))
-        return all(a.type.shape == b.type.shape and np.array_equal(a.data, b.data) for a, b in pairs)
+        return all(a.type.shape == b.type.shape and _contents(a) == _contents(b) for a, b in pairs)
 
     reached = reached_from(graph, [name for node in custom if not is_as_it_was(node) for name in node.outputs])
     outdated = reached.intersection(name for node in custom for name in node.outputs)
@@ -89,6 +88,10 @@ def _without_outdated_witnesses(before: Model, after: Model) -> Model:
 
     redeclared = _redeclared(graph, outdated, blank)
     return after if redeclared is graph else after._derive(replace(after._document, graph=redeclared))
+
+
+def _contents(value: Value) -> object:
+    return None if value.data is None else value.data.tolist()
 
 
 def refreshed(model: Model) -> Document:

@@ -38,7 +38,7 @@ def parse_text(data: bytes, form: str, label: str) -> onnx.ModelProto:
     except OverLimit:
         raise
     except Exception as error:  # the three parsers share no class of errors, and one lets C++'s through
-        reason = " ".join(str(error).split())[:300]
+        reason = " ".join(str(error).split()).partition(" Available Fields")[0][:300]
         raise InspectorError(f"{label} is text, but not a model in {_TITLES[form]}: {reason}") from None
 
 

@@ -7,8 +7,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from inspector._graph.findings import Finding
 from inspector._graph.frames import frame
 from inspector._graph.plain import plain
@@ -16,7 +14,7 @@ from inspector._graph.types import TensorType
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._runtime.execute import execute
-from inspector._runtime.inputs import prepare_inputs
+from inspector._runtime.inputs import axis_sizes, prepare_inputs
 from inspector._runtime.options import Runtime
 from inspector._runtime.store import ValueStore
 from inspector._runtime.values import type_of
@@ -80,7 +78,7 @@ def check_shapes(
     graph, inferred = model._document.graph, model._shapes.values
     given = prepare_inputs(model, inputs, dims=dims)
     run = execute(model._document, given.feeds, runtime=runtime, memory="mid", store=ValueStore(64 << 20))
-    axes, findings = _axis_sizes(model, given.feeds)
+    axes, findings = axis_sizes(model, given.feeds)
     rows = []
     wrong: set[str] = set()
     for node in graph.ordered:
@@ -98,19 +96,6 @@ def check_shapes(
                     findings.append(Finding("wrong_inference", "warning", node.name, message))
                 wrong.add(name)
     return ShapeCheck(model, (*run.findings, *findings), given.notes, tuple(rows))
-
-
-def _axis_sizes(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, int], list[Finding]]:
-    axes: dict[str, int] = {}
-    findings = []
-    for name in model.inputs:
-        for axis, size in zip(model._type(name).shape or (), np.shape(feeds[name]) if model._type(name).shape else ()):
-            if isinstance(axis, str) and axes.setdefault(axis, size) != size:
-                message = (
-                    f"The axis {axis!r} is {size} in {name!r} but {axes[axis]} before. One name must mean one size."
-                )
-                findings.append(Finding("axis_conflict", "warning", None, message))
-    return axes, findings
 
 
 def status_of(value: Value, actual: TensorType, axes: Mapping[str, int]) -> str:

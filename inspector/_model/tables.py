@@ -25,6 +25,11 @@ def node_table(document: Document, op: str | Iterable[str] | None) -> pd.DataFra
     if not (op is None or isinstance(op, Iterable)):
         raise InspectorError(f"op= takes an operator's name, such as 'Conv', or a list of them, not {op!r}.")
     wanted = None if op is None else {op} if isinstance(op, str) else set(op)
+    present = {node.op for node in document.nodes.values()}
+    spelled = {name.lower(): name for name in present}
+    for name in (wanted or set()) - present:
+        if isinstance(name, str) and name.lower() in spelled:  # an empty table would say that there are none
+            raise InspectorError(f"No node is a {name!r}. Did you mean {spelled[name.lower()]!r}?")
     rows = [
         (node.name, node.op, module_path(node), node.inputs, node.outputs, shown_attributes(document, node))
         for node in document.nodes.values()

@@ -12,6 +12,7 @@ from inspector._graph.errors import InspectorError, listing
 from inspector._graph.findings import Finding
 from inspector._graph.types import TensorType, is_float, numpy_dtype, shape_text
 from inspector._model.loading import ModelLike, load
+from inspector._model.model import Model
 from inspector._runtime.arrays import opened, to_array
 from inspector._runtime.made_up import make_up
 from inspector._runtime.values import type_proto_of
@@ -30,6 +31,7 @@ class Inputs:
     feeds: dict[str, np.ndarray]
     notes: tuple[str, ...] = ()
     made_up: bool = False
+    conflicts: tuple[Finding, ...] = ()  # exporters reuse axis names, so these matter only once a run has failed
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -43,14 +45,15 @@ class Inputs:
     def explain(self, failure: str) -> InspectorError:
         """The error for a run that failed on these inputs."""
         advice = f"\n{self.notes[0]} If those do not suit the model, give real ones." if self.made_up else ""
-        return InspectorError(failure + advice)
+        return InspectorError(failure + advice + "".join(f"\n{found.message}" for found in self.conflicts[:1]))
 
 
 def prepare_inputs(model: ModelLike, inputs: Any, *, seed: int = 0, dims: Mapping[str, int] | None = None) -> Inputs:
     """Feeds in the order of the model's inputs. `seed` and `dims` shape those that are made up where None is given."""
     if isinstance(inputs, Inputs):
         return inputs
-    document = load(model)._document
+    model = load(model)
+    document = model._document
     graph = document.graph
     if inputs is None and graph.fed:
         feeds, note = make_up(document, seed, dims or {})
@@ -73,7 +76,23 @@ def prepare_inputs(model: ModelLike, inputs: Any, *, seed: int = 0, dims: Mappin
             raise InputRefused(f"The input {name!r} is missing. {_takes(wanted)}{extra}", name)
     if unused:
         notes.append(f"The model has no input {listing(unused)}, so that was left out.")
-    return Inputs(feeds, tuple(notes))
+    return Inputs(feeds, tuple(notes), conflicts=tuple(axis_sizes(model, feeds)[1]))
+
+
+def axis_sizes(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, int], list[Finding]]:
+    """The sizes that the feeds give the named axes, and a finding wherever one name gets a second size."""
+    first: dict[str, tuple[str, int]] = {}
+    findings = []
+    for value in model._document.graph.fed:
+        for axis, size in zip(TensorType.of(value.type).shape or (), getattr(feeds.get(value.name), "shape", ())):
+            if isinstance(axis, str) and first.setdefault(axis, (value.name, size))[1] != size:
+                name, other = first[axis]
+                message = (
+                    f"The axis {axis!r} is {other} in {name!r} but {size} in {value.name!r}. "
+                    "One name must mean one size."
+                )
+                findings.append(Finding("axis_conflict", "warning", None, message))
+    return {axis: size for axis, (_, size) in first.items()}, findings
 
 
 def like(name: str, value: Any, old: Any) -> Any:

@@ -229,3 +229,7 @@ def test_as_a_process_progress_goes_to_stderr():
     done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert (done.returncode, json.loads(done.stdout)["verdict"]) == (1, "mismatch")
     assert "Opening wrong.onnx" in done.stderr
+
+
+def test_advice_names_the_option_of_the_command_line(cli):
+    assert "--dim AXIS=SIZE" in cli("memory net.onnx", code=2)

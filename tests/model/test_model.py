@@ -1,6 +1,8 @@
 import json
 import pickle
 
+import pytest
+
 import inspector as oi
 from tests.samples import SAMPLES, dense
 from tests.support import parse
@@ -47,3 +49,10 @@ def test_names_stay_text_in_the_display():
 def test_a_model_can_go_to_another_process(tmp_path):
     model = oi.load(oi.load(dense()).save(tmp_path / "m.onnx"))
     assert pickle.loads(pickle.dumps(model)).to_proto() == dense()
+
+
+def test_an_operator_in_the_wrong_case_is_no_empty_table():
+    model = oi.load(parse("g (float[2] x) => (float[2] y) { y = Softmax(x) }"))
+    assert model.nodes(op="Resize").empty
+    with pytest.raises(oi.InspectorError, match="Did you mean 'Softmax'"):
+        model.nodes(op="softmax")

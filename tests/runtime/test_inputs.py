@@ -138,3 +138,9 @@ def test_made_up_lengths_cover_the_sequence_and_scales_are_positive(text, length
     feeds = oi.run(voice).inputs
     assert feeds["x_lengths"].tolist() == [length]
     assert feeds["scales"].min() > 0.5
+
+
+def test_a_failure_names_the_inputs_that_give_one_axis_two_sizes():
+    masked = parse("g (float[seq] x, float[seq] mask) => (y) { y = Mul(x, mask) }")
+    with pytest.raises(oi.InspectorError, match="'seq' is 3 in 'x' but 2 in 'mask'"):
+        oi.run(masked, ([1, 2, 3], [1, 1]))
