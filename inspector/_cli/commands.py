@@ -12,6 +12,7 @@ import inspector as oi
 from inspector._cli.scripts import resolved_reference
 from inspector._cli.terminal import CANNOT_RUN, FINE, FOUND, Outcome, paragraphs, records, table
 from inspector._cli.values import given_edits, given_inputs, given_runtime, opened_model
+from inspector._compare.outputs import MAIN_COLUMNS
 from inspector._graph.atomic import check_target, user_path, write_atomically
 from inspector._graph.errors import Cancelled, InspectorError
 from inspector._graph.findings import SEVERITIES, Finding
@@ -19,7 +20,6 @@ from inspector._graph.frames import frame, write_csv
 from inspector._graph.types import STRIDES_NOTE
 
 _VERDICT_CODES = {"match": FINE, "mismatch": FOUND, "nonfinite": FOUND, "error": CANNOT_RUN}
-_OUTPUT_COLUMNS = ["status", "shape", "max_error", "mean_error", "cosine", "over_tolerance", "worst_index", "min_atol"]
 
 
 def show(options: Namespace) -> Outcome:
@@ -82,7 +82,7 @@ def compare(options: Namespace) -> Outcome:
 
     def text() -> str:
         layers = options.layers and table(result.layers())
-        outputs = table(result.outputs().filter(_OUTPUT_COLUMNS))
+        outputs = table(result.outputs().filter(MAIN_COLUMNS))
         return paragraphs(repr(result), outputs, layers, repair and repair.summary, saved)
 
     def facts() -> dict[str, Any]:

@@ -8,12 +8,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from inspector._graph.chance import draws
 from inspector._graph.graph import Node
 from inspector._graph.types import numpy_dtype
 from inspector._model.model import Model
+from inspector._runtime import float16
 from inspector._runtime.execute import Execution, execute
 from inspector._runtime.memory import Memory
 from inspector._runtime.options import Runtime, resolved
@@ -170,16 +170,7 @@ class Capture:
 
 
 def uses_float16(model: Model) -> bool:
-    """Without inference: float16 enters a graph by an input, a constant or a Cast."""
-    half = TensorProto.FLOAT16
-    for graph in model._document.graphs():
-        if any(value.type.tensor_type.elem_type == half for value in graph.inputs):
-            return True
-        if any(tensor.data_type == half for tensor in graph.initializers.values()):
-            return True
-        if any(node.op == "Cast" and node.attributes.get("to") == half for node in graph.nodes):
-            return True
-    return False
+    return float16.uses_float16(model._document, model._document.nodes.values())
 
 
 def _same_value(old: Any, new: Any) -> bool:

@@ -173,7 +173,7 @@ def _chance(trials: Trials) -> Explanation | None:
     """Nothing after a draw can be compared, unless the reference is a model that draws the same."""
     for suspect in trials.suspects:
         node = suspect.node
-        if node.op != "Dropout" and draws(node) and suspect.tier < 3 and not trials.pairing.confirmed(node.outputs[0]):
+        if node.op != "Dropout" and draws(node) and not trials.pairing.confirmed(node.outputs[0]):
             message = f"{trials.capture.title(node)} draws other random numbers than {trials.evidence.reference.title}."
             return Explanation(
                 "unknown", f"{message} Make them an input of both sides, and compare again.", None, (node,)

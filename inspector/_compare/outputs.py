@@ -11,6 +11,7 @@ from inspector._compare.tolerance import Precision, Tolerance
 from inspector._graph.types import is_float
 
 Status = Literal["match", "mismatch", "nonfinite", "unpaired", "missing"]
+MAIN_COLUMNS = ["status", "shape", "max_error", "mean_error", "cosine", "over_tolerance", "worst_index", "min_atol"]
 
 
 @dataclass(frozen=True)

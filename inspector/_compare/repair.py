@@ -11,7 +11,7 @@ from inspector._compare.evidence import Evidence
 from inspector._compare.result import Comparison
 from inspector._edit.apply import apply_edits, edited_document
 from inspector._graph.edits import Edit
-from inspector._graph.errors import Cancelled, InspectorError
+from inspector._graph.errors import Cancelled, InspectorError, counted
 from inspector._graph.findings import Finding
 from inspector._graph.frames import frame
 from inspector._graph.plain import plain
@@ -74,7 +74,7 @@ def repair(result: Comparison) -> Repair:
                 left = replace(shown, message=f"On a second input it does not match. {shown.message}", fix=())
         checked = "on these inputs and on a second set"
     edits = tuple(edit for finding in mended for edit in finding.fix)
-    faults = f"{len(mended)} fault{'s' * (len(mended) != 1)}"
+    faults = counted(len(mended), "fault")
     if left is None:
         title = result._evidence.reference.title
         summary = f"Repaired {faults}. The model now matches {title} {checked}." if mended else "Nothing to repair."

@@ -17,6 +17,7 @@ from inspector._compare.evidence import Evidence
 from inspector._compare.outputs import as_array, judge
 from inspector._compare.suspects import HEAVY, MOVES, Suspect
 from inspector._compare.tolerance import Tolerance
+from inspector._graph.errors import counted
 from inspector._graph.graph import Node
 from inspector._graph.progress import report
 from inspector._graph.types import is_float
@@ -39,7 +40,7 @@ class Gain:
 
     def __str__(self) -> str:
         first, *rest = self.twins
-        others = f" and {len(rest)} more tensor{'s' * (len(rest) > 1)} after it match" if rest else " matches"
+        others = f" and {counted(len(rest), 'more tensor')} after it match" if rest else " matches"
         return f"{first!r}{others}"
 
 

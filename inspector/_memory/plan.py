@@ -20,10 +20,11 @@ from inspector._memory.batches import BATCHES, largest_batch, model_at_batches
 from inspector._memory.lifetimes import Lifetimes, graph_lifetimes, is_weight, peak_in_order, step_lifetimes
 from inspector._memory.proof import run_in_arena
 from inspector._memory.savings import better_order, peak_in_place
-from inspector._memory.subject import checked_budget, is_module, sized_model
+from inspector._memory.subject import checked_budget, sized_model
 from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs
 from inspector._runtime.options import Runtime
+from inspector._torch.loading import is_module
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -14,10 +14,10 @@ from inspector._graph.plain import plain
 from inspector._graph.types import bytes_text
 from inspector._memory.estimate import estimated_step
 from inspector._memory.segments import trade_offs
-from inspector._memory.subject import checked_budget, is_module, sized_model
+from inspector._memory.subject import checked_budget, sized_model
 from inspector._memory.timeline import Outcome, Timeline
 from inspector._model.model import Model
-from inspector._torch.loading import require_torch
+from inspector._torch.loading import is_module, require_torch
 from inspector._torch.training_step import Schedule
 
 if TYPE_CHECKING:

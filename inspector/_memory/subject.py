@@ -1,7 +1,6 @@
 """What the two planners accept: a PyTorch module or an ONNX model, and a budget."""
 
 import math
-import sys
 from dataclasses import replace
 from numbers import Real
 from typing import Any
@@ -12,11 +11,6 @@ from inspector._model.loading import load
 from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs
 from inspector._runtime.sizing import Sizes, at_input_sizes, require_sized_inputs, tensor_sizes
-
-
-def is_module(subject: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(subject, torch.nn.Module)
 
 
 def sized_model(subject: Any, inputs: Any, loss: object) -> tuple[Model, Model, Sizes]:

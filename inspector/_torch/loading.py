@@ -21,3 +21,8 @@ def is_tensor(value: object) -> bool:
     """Whether this is a PyTorch tensor, without importing PyTorch to find out."""
     torch = sys.modules.get("torch")
     return torch is not None and isinstance(value, torch.Tensor)
+
+
+def is_module(value: object) -> bool:
+    torch = sys.modules.get("torch")
+    return torch is not None and isinstance(value, torch.nn.Module)

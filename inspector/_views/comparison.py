@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inspector._compare.drift import Drift
+from inspector._compare.outputs import MAIN_COLUMNS
 from inspector._compare.repair import Repair
 from inspector._compare.result import Comparison
 from inspector._compare.sweep import Sweep
@@ -16,7 +17,6 @@ from inspector._views.html import Html, badge, card, details, findings_list, fra
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-_FIGURES = ["status", "shape", "max_error", "mean_error", "cosine", "over_tolerance", "worst_index", "min_atol"]
 _LOWEST, _HIGHEST = 1e-9, 1e2  # where an exact match, and NaN or Inf, are drawn
 
 
@@ -28,7 +28,7 @@ def comparison_html(result: Comparison) -> Html:
     cause = [" ", badge(f"cause: {result.cause}", "info")] if result.verdict != "match" else []
     return card(
         paragraph(_verdict(result.verdict), *cause, " ", result.summary),
-        frame_table(result.outputs()[_FIGURES]),
+        frame_table(result.outputs()[MAIN_COLUMNS]),
         findings_list(result.findings[result.verdict != "match" :]),
     )
 

@@ -14,6 +14,7 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
+from inspector._compare.outputs import MAIN_COLUMNS
 from inspector._graph.findings import Finding
 from inspector._model.model import Model
 from inspector._views.figure import figure_svg
@@ -25,7 +26,6 @@ from inspector._views.snapshot import snapshot
 
 _PACKAGES = ("onnx-inspector", "onnx", "onnxruntime", "numpy", "torch")
 _FIRST_FINDINGS, _MOST_FINDINGS = 8, 200
-_OUTPUT_COLUMNS = ["status", "shape", "max_error", "mean_error", "cosine", "over_tolerance", "worst_index", "min_atol"]
 
 
 def versions() -> dict[str, str]:
@@ -105,7 +105,7 @@ def _findings(model: Model, findings: Sequence[Finding]) -> Iterator[Html]:
 
 
 def _measurements(comparison: Any) -> Iterator[Html]:
-    outputs = comparison.outputs()[_OUTPUT_COLUMNS]
+    outputs = comparison.outputs()[MAIN_COLUMNS]
     if len(outputs):
         yield join(tag("h2", "Outputs"), card(frame_table(outputs, 50)))
     layers = comparison.layers()

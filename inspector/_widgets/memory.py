@@ -10,9 +10,9 @@ import ipywidgets
 from inspector._graph.types import bytes_text
 from inspector._memory.plan import MemoryPlan, plan_memory
 from inspector._memory.recompute import RecomputePlan, plan_recompute
-from inspector._memory.subject import is_module
 from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs
+from inspector._torch.loading import is_module
 from inspector._views.memory import byte_unit, plan_summary, plot_curve, plot_step, recompute_summary
 from inspector._widgets.controls import (
     StaleNote,

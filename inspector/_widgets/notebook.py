@@ -12,6 +12,7 @@ import onnx
 from IPython import get_ipython
 
 from inspector._model.model import Model
+from inspector._torch.loading import is_module
 
 
 def variables() -> dict[str, Any]:
@@ -35,10 +36,6 @@ def _is_of(value: object, module: str, name: str) -> bool:
     """A value cannot be of a class whose module nobody has imported."""
     kind = getattr(sys.modules.get(module), name, None)
     return isinstance(kind, type) and issubclass(type(value), kind)
-
-
-def is_module(value: object) -> bool:
-    return _is_of(value, "torch.nn", "Module")
 
 
 def is_tensor(value: object) -> bool:
