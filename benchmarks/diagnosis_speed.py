@@ -32,9 +32,10 @@ def race(module, inputs, good, path, fault):
     feeds = {name: value.numpy() for name, value in zip(fault.model.inputs, inputs)}
     times = {}
     times["verdict"], result = timed(lambda: oi.compare(path, module, inputs))
-    times["culprit and cause"], culprit = timed(lambda: result.culprit)
+    times["culprit"], culprit = timed(lambda: result.culprit)
     assert culprit in fault.culprits, result
-    times["ours"] = times["verdict"] + times["culprit and cause"]
+    times["ours"] = times["verdict"] + times["culprit"]
+    times["cause"], _ = timed(lambda: result.cause)
     result = None
     times["polygraphy"], _ = timed(lambda: peers.polygraphy(good, path, feeds))
     try:

@@ -1,6 +1,7 @@
 """From a verdict to a culprit and a cause. Each cause needs an experiment that shows it; else it is "unknown"."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -110,7 +111,10 @@ def _explained(trials: Trials, reports: Reports, given: Tolerance) -> Explanatio
         if found := found or precision_fault(trials):
             return found
     lead = lead or fitted(trials)
-    if found := frozen_at_export(evidence, tolerance, nodes, lead or trials.partial):
+    frozen = partial(frozen_at_export, evidence, tolerance, nodes, lead or trials.partial)
+    if lead and evidence.runs:
+        return replace(mended_by(trials, lead), second_look=frozen)
+    if found := frozen():
         return found
     if lead:
         return mended_by(trials, lead)

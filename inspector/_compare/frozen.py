@@ -44,6 +44,7 @@ def resized(axes: Axes, feeds: Mapping[str, np.ndarray], sizes: Mapping[str, int
     return changed
 
 
+@np.errstate(all="ignore")
 def frozen_at_export(
     evidence: Evidence, tolerance: Tolerance, suspects: Sequence[Node], lead: Lead | None
 ) -> Explanation | None:

@@ -60,19 +60,23 @@ class Comparison:
         return wrong or ("error" if self._evidence.rejection else "match")
 
     @cached_property
-    def _explanation(self) -> Explanation | None:
+    def _located(self) -> Explanation | None:
         return None if self.verdict == "match" else diagnose(self._evidence, self._tolerance, self._written)
+
+    @cached_property
+    def _explanation(self) -> Explanation | None:
+        return self._located and self._located.settled()
 
     @property
     def culprit(self) -> str | None:
         """The node that is to blame. None where all matches, or where no node is."""
-        node = self._explanation and self._explanation.culprit
+        node = self._located and self._located.culprit
         return self._evidence.capture.origin(node) if node else None
 
     @property
     def suspects(self) -> tuple[str, ...]:
         """Node names, likeliest first."""
-        found = self._explanation
+        found = self._located
         nodes = filter(None, (found.culprit, *found.suspects)) if found else ()
         return tuple(dict.fromkeys(self._evidence.capture.origin(node) for node in nodes))[:_MOST_SUSPECTS]
 

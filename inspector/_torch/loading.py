@@ -24,5 +24,6 @@ def is_tensor(value: object) -> bool:
 
 
 def is_module(value: object) -> bool:
-    torch = sys.modules.get("torch")
-    return torch is not None and isinstance(value, torch.nn.Module)
+    """By type alone: `isinstance` would run the code of a lazy proxy among a notebook's variables."""
+    kind = getattr(sys.modules.get("torch.nn"), "Module", None)
+    return isinstance(kind, type) and issubclass(type(value), kind)
