@@ -170,7 +170,14 @@ class Evidence:
 
     @cached_property
     def pairing(self) -> Pairing:
-        return Pairing.of(self.capture, self.twins, self.precision)
+        pairing = Pairing.of(self.capture, self.twins, self.precision)
+        reports = self.judged(self.written, Tolerance()).values() if self.precision is FLOAT32 else ()
+        if any(
+            r.failed and (r.relative_error or 0) > 10 * FLOAT32.floor and pairing.confirmed(r.output) for r in reports
+        ):
+            # Each small step passed for noise, but their sum is a fault. So look again, with less room to grow.
+            return Pairing.of(self.capture, self.twins, replace(FLOAT32, ceiling=2 * FLOAT32.floor))
+        return pairing
 
     @cached_property
     def own_rounding(self) -> dict[str, float]:

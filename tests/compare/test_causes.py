@@ -336,3 +336,16 @@ def test_of_two_transposes_the_one_that_differs_from_the_reference_is_blamed():
         parse(text), lambda x: x.transpose(1, 2).transpose(2, 3).softmax(-1).exp(), X.reshape(2, 3, 4, 2)
     )
     assert answer(result) == ("mismatch", "first", "attribute")
+
+
+def test_a_fault_that_creeps_in_below_the_noise_of_each_step():
+    body = "[shift] a = Add(x, c) b = Mul(a, a) d = Mul(b, b) e = Mul(d, d) f = Mul(e, e) g = Mul(f, f) y = Mul(g, g)"
+
+    def reference(x):
+        x = x + 1
+        for _ in range(6):
+            x = x * x
+        return x
+
+    result = oi.compare(graph(body, c=np.float32(1.00001)), reference, X / 100)
+    assert answer(result) == ("mismatch", "shift", "weights")

@@ -37,15 +37,22 @@ def the_references_weights(pairing: Pairing, suspect: Suspect) -> Iterator[Chang
     unfolded = any(
         r.op == "BatchNormalization" or (r.op == "Mul" and r.inputs[1] in pairing.capture.fixed) for r in readers
     )
-    seen = set()
     # A gain of ones or a bias of zeros leaves the call's result with a twin before the node that holds them.
     before = [pair.step for name in suspect.node.inputs if (pair := pairing.confirmed(name)) and pair.step.varies]
     before = [pairing.twins.alike(step)[0] for step in before] if suspect.node.op in ("Add", "Mul") else []
-    for step in dict.fromkeys([*filter(None, [suspect.counterpart]), *suspect.nearby, *before]):
-        if step.reads not in seen:  # a call with several results
-            seen.add(step.reads)
-            for weights in _weight_sets(pairing.twins, step, folding=not unfolded):
-                yield from _restoring(pairing, suspect.node, slots, weights, step)
+    steps: dict[tuple[int, ...], Step] = {}  # one for a call with several results
+    for step in (*filter(None, [suspect.counterpart]), *suspect.nearby, *before):
+        steps.setdefault(step.reads, step)
+    sets = [(step, each) for step in steps.values() for each in _weight_sets(pairing.twins, step, folding=not unfolded)]
+    # A node that holds one call's weight is that call's, and need not be tried with its neighbours'.
+    own = [(step, weights) for step, weights in sets if weights and _holds(slots[0][2], weights[0][0])]
+    for step, weights in own if len(own) == 1 else sets:
+        yield from _restoring(pairing, suspect.node, slots, weights, step)
+
+
+def _holds(old: np.ndarray, weight: np.ndarray) -> bool:
+    ours = sample(old)
+    return old.size == weight.size and ours.min() < ours.max() and np.array_equal(ours, sample(weight))
 
 
 @proposes(COPIED)
@@ -221,7 +228,9 @@ def _described(slot: Slot, new: np.ndarray, label: str) -> str:
         return f"{subject}, but holds NaN or Inf."
     if old.ndim == 2 and relative_error(old, np.ascontiguousarray(new.T)) < 1e-3:
         return f"{subject}, but holds it transposed."
-    if old.size < 2**22 and np.allclose(np.sort(old, axis=None), np.sort(new, axis=None), rtol=1e-5, atol=0):
+    if np.isclose(old.max(), new.max()) and np.allclose(
+        np.sort(old, axis=None), np.sort(new, axis=None), rtol=1e-5, atol=0
+    ):
         return f"{subject}, but holds those values in another order."
     with np.errstate(all="ignore"):
         factor = float(ours @ theirs / (theirs @ theirs))
