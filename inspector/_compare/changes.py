@@ -33,6 +33,9 @@ class Change:
     def but(self, **fields: Any) -> "Change":
         return replace(self, **fields)
 
+    def applied_to(self, nodes: Sequence[Node]) -> list[Node]:
+        return [new for old in nodes for new in self.nodes.get(old, (old,))]
+
     def joined(self, other: "Change") -> "Change":
         nodes, constants = {**self.nodes, **other.nodes}, {**self.constants, **other.constants}
         return replace(self, nodes=nodes, constants=constants, edits=self.edits + other.edits)

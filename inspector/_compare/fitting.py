@@ -75,8 +75,7 @@ def _solved(
         trials.count += 1
         needed = set(capture.cone(tensor, lambda _: False))
         window = [node for node in trials.window(tuple(change.nodes), 10**9, 10**9) if node in needed]
-        nodes = [new for old in window for new in change.nodes.get(old, (old,))]
-        value = capture.run(nodes, change.constants, [tensor]).values.get(tensor)
+        value = capture.run(change.applied_to(window), change.constants, [tensor]).values.get(tensor)
         return sample(value) - target if value is not None and value.size == capture.size(tensor) else None
 
     before, at = start, start * 1.1 if start else 0.1

@@ -62,7 +62,7 @@ def _failing_part(
     ):  # a pass needs its whole pattern, and no twin shows how far that goes
         return capture.graph.upstream(culprit.outputs), {culprit.outputs[0]: capture.values[culprit.outputs[0]]}
     after = {culprit, *capture.graph.downstream(culprit.outputs)} if culprit else set(capture.graph.nodes)
-    known = {**{name: evidence.expected[name] for name, r in reports.items() if r.failed and name in evidence.expected}}
+    known = {name: evidence.expected[name] for name, r in reports.items() if r.failed and name in evidence.expected}
     known |= {**_first_twin_after(evidence, after), **explanation.witness}
     names = [name for name in known if capture.graph.producers.get(name) in after]
     for name in sorted(names, key=lambda name: capture.positions[capture.graph.producers[name]]):

@@ -219,16 +219,13 @@ def group_norm(a: Arguments) -> Iterator[Call]:
     yield Call("InstanceNormalization", (a.x, None, None), {"epsilon": a["eps"]})  # as exporters spell it
 
 
-_RESIZES = {"nearest": "nearest", "linear": "linear", "cubic": "cubic"}
-
-
 @translates(
     *(f"upsample_{kind}" for kind in ("nearest1d", "nearest2d", "nearest3d", "linear1d", "bilinear2d", "trilinear3d")),
     *("upsample_bicubic2d", "_upsample_bilinear2d_aa", "_upsample_bicubic2d_aa"),
     *(f"_upsample_nearest_exact{n}d" for n in "123"),
 )
 def resize(a: Arguments) -> Iterator[Call]:
-    mode = next(mode for word, mode in _RESIZES.items() if word in a.op)
+    mode = next(mode for mode in ("nearest", "linear", "cubic") if mode in a.op)
     values: dict[str, Any] = {"mode": mode, "antialias": int(a.op.endswith("_aa"))}
     if mode == "nearest":
         exact = "exact" in a.op

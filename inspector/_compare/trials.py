@@ -1,7 +1,6 @@
 """Trying changes on the suspects, with cached inputs, until the tensors after one of them match the reference."""
 
 import time
-from collections import ChainMap
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from inspector._compare.changes import Change
 from inspector._compare.distance import sample, sample_errors
 from inspector._compare.evidence import Evidence
 from inspector._compare.outputs import as_array, judge
+from inspector._compare.pairing import Pairing
 from inspector._compare.suspects import HEAVY, MOVES, Suspect
 from inspector._compare.tolerance import Tolerance
 from inspector._graph.errors import counted
@@ -143,17 +143,14 @@ class Trials:
         self.count += 1
         report("Trying changes", self.count)
         changed = tuple(change.nodes)
-        own = [new for old in self.window(changed, 0, 0) for new in change.nodes.get(old, (old,))]
+        window = self.window(changed, 0, 0)
+        own = change.applied_to(window)
         first = self.capture.run(own, change.constants)
         if first.failure or all(self._as_before(name, first.values) for node in changed for name in node.outputs):
             return None
-        return self.gain_after(changed, own, first.values)
-
-    def gain_after(self, changed: tuple[Node, ...], done: list[Node], values: Mapping[str, Any]) -> Gain | None:
-        """Run on from new values, a little at first and further only where that shows a gain."""
-        made: Any = ChainMap(dict(values))
-        branch, ran = self.pairing.branch(), set(self.window(changed, 0, 0))
-        branch.add(done, made)
+        # Run on from the new values, a little at first and further only where that shows a gain.
+        made, branch, ran = dict(first.values), self.pairing.branch(), set(window)
+        branch.add(own, made)
         blind = not self.evidence.run.steps
         for heavy, most in ((10**9, 10**9),) if blind else ((1, 24), (3, 64)):
             nodes = [node for node in self.window(changed, heavy, most) if node not in ran]
@@ -166,12 +163,13 @@ class Trials:
                 return gain
         return gain
 
-    def gain_in(self, branch: Any, values: Mapping[str, Any], changed: tuple[Node, ...]) -> Gain | None:
+    def gain_in(self, branch: Pairing, values: Mapping[str, Any], changed: tuple[Node, ...]) -> Gain | None:
         twins, run = self.pairing.twins, self.evidence.run
         reached = {name for node in (*changed, *self._descendants(changed)) for name in node.outputs}
         found: dict[Any, tuple[str, np.ndarray]] = {}
         for name in branch.proven:
-            pair = branch.pairs[name]
+            if (pair := branch.pairs[name]) is None:
+                continue
             if name in self.capture.fixed and (not is_float(values[name].dtype) or not pair.step.reads):
                 continue  # a constant that was copied from the reference has a twin, of course
             if name in reached and (key := twins.print_of(pair.step)) not in self.pairing.claimed and key not in found:
