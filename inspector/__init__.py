@@ -10,10 +10,10 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 _HOMES = {
-    "Edit": "_graph.edits",
+    "Edit": "_core.edits",
     "Editor": "_edit.editor",
-    "Finding": "_graph.findings",
-    "InspectorError": "_graph.errors",
+    "Finding": "_core.findings",
+    "InspectorError": "_core.errors",
     "Model": "_model.model",
     "Runtime": "_runtime.options",
     "check_shapes": "_lint.shape_check",
@@ -25,11 +25,11 @@ _HOMES = {
     "lint": "_lint.lint",
     "load": "_model.loading",
     "load_recipe": "_edit.recipe",
-    "load_recording": "_compare.recording",
+    "load_recording": "_compare.references.recording",
     "plan_memory": "_memory.plan",
     "plan_recompute": "_memory.recompute",
     "profile": "_profile.profile",
-    "record": "_compare.recording",
+    "record": "_compare.references.recording",
     "repair": "_compare.repair",
     "report": "_views.report",
     "run": "_runtime.run",
@@ -42,16 +42,16 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from inspector._compare.compare import compare as compare
     from inspector._compare.drift import drift as drift
-    from inspector._compare.recording import load_recording as load_recording
-    from inspector._compare.recording import record as record
+    from inspector._compare.references.recording import load_recording as load_recording
+    from inspector._compare.references.recording import record as record
     from inspector._compare.repair import repair as repair
     from inspector._compare.sweep import sweep as sweep
+    from inspector._core.edits import Edit as Edit
+    from inspector._core.errors import InspectorError as InspectorError
+    from inspector._core.findings import Finding as Finding
     from inspector._edit.diff import diff as diff
     from inspector._edit.editor import Editor as Editor
     from inspector._edit.recipe import load_recipe as load_recipe
-    from inspector._graph.edits import Edit as Edit
-    from inspector._graph.errors import InspectorError as InspectorError
-    from inspector._graph.findings import Finding as Finding
     from inspector._lint.lint import lint as lint
     from inspector._lint.shape_check import check_shapes as check_shapes
     from inspector._memory.plan import plan_memory as plan_memory

@@ -12,11 +12,11 @@ import inspector as oi
 from inspector._cli.scripts import resolved_reference
 from inspector._cli.terminal import CANNOT_RUN, FINE, FOUND, Outcome, paragraphs, records, table
 from inspector._cli.values import given_edits, given_inputs, given_runtime, opened_model
-from inspector._compare.outputs import MAIN_COLUMNS
-from inspector._graph.atomic import check_target, user_path, write_atomically
-from inspector._graph.errors import Cancelled, InspectorError
-from inspector._graph.findings import SEVERITIES, Finding
-from inspector._graph.frames import frame, write_csv
+from inspector._compare.measure.outputs import MAIN_COLUMNS
+from inspector._core.errors import Cancelled, InspectorError
+from inspector._core.findings import SEVERITIES, Finding
+from inspector._files.atomic import check_target, user_path, write_atomically
+from inspector._files.frames import frame, write_csv
 from inspector._graph.types import STRIDES_NOTE
 
 _VERDICT_CODES = {"match": FINE, "mismatch": FOUND, "nonfinite": FOUND, "error": CANNOT_RUN}

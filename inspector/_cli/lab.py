@@ -12,8 +12,8 @@ from urllib.parse import quote
 import inspector as oi
 from inspector._cli.terminal import FINE, say
 from inspector._cli.values import load_options
-from inspector._graph.atomic import cannot_write, user_path, write_atomically
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
+from inspector._files.atomic import cannot_write, user_path, write_atomically
 
 _INTRODUCTION = """# Inspect a model
 Run the cells in order. In the workbench, click a node to see its tensors and edit its attributes."""

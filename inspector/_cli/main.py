@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 from inspector._cli.parser import parse
 from inspector._cli.terminal import CANNOT_RUN, INTERRUPTED, Outcome, json_text, output_to_stderr, progress, say
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 
 # Messages are written for Python, and name its arguments.
 _OPTIONS = {

@@ -4,7 +4,7 @@ import argparse
 from typing import NoReturn
 
 import inspector as oi
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 
 _EXIT_CODES = "Exit codes: 0 fine; 1 a mismatch, findings or differences; 2 could not run."
 _REFERENCE = "another model, a recording, expected outputs (.npz, .npy), or file.py:function"

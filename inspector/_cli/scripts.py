@@ -11,9 +11,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from inspector._graph.atomic import user_path
-from inspector._graph.errors import InspectorError, unknown
-from inspector._graph.progress import report
+from inspector._core.errors import InspectorError, unknown
+from inspector._core.progress import report
+from inspector._files.atomic import user_path
 
 
 def resolved_reference(text: str) -> tuple[Any, Any]:

@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TextIO
 
-from inspector._graph.progress import watching
+from inspector._core.progress import watching
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -41,7 +41,7 @@ def say(text: object, stream: TextIO) -> None:
 
 
 def json_text(facts: object) -> str:
-    from inspector._graph.plain import plain
+    from inspector._core.plain import plain
 
     return json.dumps(plain(facts), indent=2, allow_nan=False)
 

@@ -6,9 +6,9 @@ from argparse import Namespace
 from typing import Any
 
 import inspector as oi
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError, listing, unknown
 from inspector._graph.binding import parse_shape
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError, listing, unknown
 from inspector._model.model import Model
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from inspector._compare.evidence import Evidence, Setup
-from inspector._compare.references import reference_of
+from inspector._compare.measure.evidence import Evidence, Setup
+from inspector._compare.measure.tolerance import Tolerance
+from inspector._compare.references.kinds import reference_of
 from inspector._compare.result import Comparison
-from inspector._compare.tolerance import Tolerance
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 from inspector._model.loading import ModelLike, load
 from inspector._runtime.memory import Memory, budget_for
 from inspector._runtime.options import Runtime, resolved

@@ -7,22 +7,23 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inspector._compare.align.fingerprints import Twins
 from inspector._compare.compare import setup_for
-from inspector._compare.evidence import Evidence, Setup
-from inspector._compare.references import StoredReference
+from inspector._compare.measure.evidence import Evidence, Setup
+from inspector._compare.measure.tolerance import Tolerance
+from inspector._compare.references.kinds import StoredReference
+from inspector._compare.references.sample import fed
 from inspector._compare.result import Comparison
-from inspector._compare.sample import fed
-from inspector._compare.tolerance import Tolerance
-from inspector._compare.twins import Twins
+from inspector._core import display
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
 from inspector._edit.apply import apply_edits
 from inspector._edit.editor import Editor
+from inspector._files.frames import frame
 from inspector._graph.document import Document
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
 from inspector._graph.graph import Graph, Node
-from inspector._graph.plain import plain
 from inspector._graph.types import TensorType
 from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs
@@ -71,9 +72,7 @@ class Drift:
         return self.summary
 
     def _repr_html_(self) -> str:
-        from inspector._views.comparison import drift_html
-
-        return drift_html(self)
+        return display.html(self)
 
 
 def drift(editor: Editor, reference: Any = None, inputs: Any = None, *, runtime: Runtime | None = None) -> Drift:

@@ -4,10 +4,10 @@ import math
 from functools import cached_property
 from typing import Any
 
-from inspector._compare.distance import is_numeric, max_error, nonfinite_counts
-from inspector._compare.evidence import Evidence, Reports
-from inspector._compare.explanation import Explanation
-from inspector._compare.twins import Pair
+from inspector._compare.align.fingerprints import Pair
+from inspector._compare.diagnose.explanation import Explanation
+from inspector._compare.measure.distance import is_numeric, max_error, nonfinite_counts
+from inspector._compare.measure.evidence import Evidence, Reports
 from inspector._graph.graph import Node
 from inspector._graph.modules import module_path, source_line
 

@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from inspector._compare.distance import is_numeric, max_error, relative_error
-from inspector._compare.outputs import as_array, judge
-from inspector._compare.tolerance import BFLOAT16, FLOAT16, FLOAT32, Tolerance
+from inspector._compare.measure.distance import is_numeric, max_error, relative_error
+from inspector._compare.measure.outputs import as_array, judge
+from inspector._compare.measure.tolerance import BFLOAT16, FLOAT16, FLOAT32, Tolerance
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inspector._compare.evidence import Evidence
+from inspector._compare.measure.evidence import Evidence
 from inspector._compare.result import Comparison
+from inspector._core import display
+from inspector._core.edits import Edit
+from inspector._core.errors import Cancelled, InspectorError, counted
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
+from inspector._core.progress import report
 from inspector._edit.apply import apply_edits, edited_document
-from inspector._graph.edits import Edit
-from inspector._graph.errors import Cancelled, InspectorError, counted
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
-from inspector._graph.plain import plain
-from inspector._graph.progress import report
+from inspector._files.frames import frame
 from inspector._model.model import Model
 
 if TYPE_CHECKING:
@@ -47,9 +48,7 @@ class Repair:
         return "\n".join([self.summary, *(f"  {edit!r}" for edit in self.edits[:20])])
 
     def _repr_html_(self) -> str:
-        from inspector._views.comparison import repair_html
-
-        return repair_html(self)
+        return display.html(self)
 
 
 def repair(result: Comparison) -> Repair:

@@ -9,15 +9,15 @@ import numpy as np
 from onnx import GraphProto, ModelProto
 from onnx.numpy_helper import from_array
 
-from inspector._compare.capture import Capture
-from inspector._compare.distance import nonfinite_counts
-from inspector._compare.evidence import Evidence, Reports
-from inspector._compare.explanation import Explanation
-from inspector._compare.outputs import judge
-from inspector._compare.tolerance import Tolerance
-from inspector._graph.atomic import cannot_write, user_path, write_atomically
+from inspector._compare.diagnose.explanation import Explanation
+from inspector._compare.measure.capture import Capture
+from inspector._compare.measure.distance import nonfinite_counts
+from inspector._compare.measure.evidence import Evidence, Reports
+from inspector._compare.measure.outputs import judge
+from inspector._compare.measure.tolerance import Tolerance
+from inspector._core.errors import InspectorError
+from inspector._files.atomic import cannot_write, user_path, write_atomically
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError
 from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.types import TensorType
 from inspector._model.model import Model

@@ -10,19 +10,20 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inspector._compare.diagnosis import diagnose
-from inspector._compare.distance import nonfinite_counts
-from inspector._compare.evidence import Evidence, Reports
-from inspector._compare.explanation import Explanation
+from inspector._compare.diagnose.diagnosis import diagnose
+from inspector._compare.diagnose.explanation import Explanation
+from inspector._compare.diagnose.nonfinite import hidden_nans, hidden_overflows
 from inspector._compare.layers import COLUMNS, Layers
-from inspector._compare.nonfinite import hidden_nans, hidden_overflows
-from inspector._compare.outputs import OutputReport, as_array
+from inspector._compare.measure.distance import nonfinite_counts
+from inspector._compare.measure.evidence import Evidence, Reports
+from inspector._compare.measure.outputs import OutputReport, as_array
+from inspector._compare.measure.tolerance import BFLOAT16, QUANTIZED, Tolerance
 from inspector._compare.reproducer import save_reproducer
-from inspector._compare.tolerance import BFLOAT16, QUANTIZED, Tolerance
-from inspector._graph.errors import listing, unknown
-from inspector._graph.findings import Finding, Severity
-from inspector._graph.frames import frame
-from inspector._graph.plain import plain
+from inspector._core import display
+from inspector._core.errors import listing, unknown
+from inspector._core.findings import Finding, Severity
+from inspector._core.plain import plain
+from inspector._files.frames import frame
 from inspector._graph.types import shape_text
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
@@ -211,9 +212,7 @@ class Comparison:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each tensor's error against its depth in the graph."""
-        from inspector._views.comparison import plot_errors
-
-        return plot_errors(self, ax)
+        return display.plot(self, ax)
 
     def _overlay(self) -> pd.Series:
         layers = self.layers()
@@ -236,9 +235,7 @@ class Comparison:
         return "\n".join([f"{self.verdict}{cause}: {self.summary}", *map(str, others)])
 
     def _repr_html_(self) -> str:
-        from inspector._views.comparison import comparison_html
-
-        return comparison_html(self)
+        return display.html(self)
 
 
 def _badness(report: OutputReport) -> tuple[int, float]:

@@ -8,17 +8,18 @@ from itertools import product
 from typing import TYPE_CHECKING, Any
 
 from inspector._compare.compare import setup_for
-from inspector._compare.evidence import Evidence
-from inspector._compare.frozen import dynamic_axes, sizes_of
-from inspector._compare.references import ReferenceFailed
+from inspector._compare.diagnose.frozen import dynamic_axes, sizes_of
+from inspector._compare.measure.evidence import Evidence
+from inspector._compare.measure.tolerance import Tolerance
+from inspector._compare.references.kinds import ReferenceFailed
 from inspector._compare.result import Comparison
-from inspector._compare.tolerance import Tolerance
-from inspector._graph.errors import InspectorError, unknown
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
-from inspector._graph.nesting import is_array
-from inspector._graph.plain import plain
-from inspector._graph.progress import report
+from inspector._core import display
+from inspector._core.errors import InspectorError, unknown
+from inspector._core.findings import Finding
+from inspector._core.nesting import is_array
+from inspector._core.plain import plain
+from inspector._core.progress import report
+from inspector._files.frames import frame
 from inspector._graph.types import shape_text
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
@@ -73,9 +74,7 @@ class Sweep:
         return f"{self.verdict}: {self.summary}"
 
     def _repr_html_(self) -> str:
-        from inspector._views.comparison import sweep_html
-
-        return sweep_html(self)
+        return display.html(self)
 
 
 def sweep(

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
 
+from inspector._core.edits import Edit
+from inspector._core.errors import Cancelled, InspectorError, unknown
+from inspector._core.progress import check_cancelled, report
 from inspector._edit.arguments import frozen_edit
 from inspector._edit.checking import added_errors
 from inspector._edit.declarations import reached_from, settled, withdrawn
@@ -13,9 +16,6 @@ from inspector._edit.operations import KEEP_DECLARATIONS, OPERATIONS
 from inspector._edit.past import Past
 from inspector._edit.patch import Patch
 from inspector._graph.document import Document
-from inspector._graph.edits import Edit
-from inspector._graph.errors import Cancelled, InspectorError, unknown
-from inspector._graph.progress import check_cancelled, report
 from inspector._model.model import Model
 
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 import onnx
 
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError
 from inspector._model.loading import load
 from inspector._model.model import Model
 

@@ -2,10 +2,10 @@
 
 from typing import Any
 
+from inspector._core.errors import InspectorError, listing, unknown
 from inspector._edit.coercion import typed_array
 from inspector._edit.node_values import input_position, with_input, with_values
 from inspector._edit.patch import Patch
-from inspector._graph.errors import InspectorError, listing, unknown
 from inspector._graph.graph import Node
 from inspector._graph.schema import input_names, operator_schema
 

@@ -7,10 +7,10 @@ from math import prod
 
 import numpy as np
 
+from inspector._core.progress import report
 from inspector._edit.node_values import with_input, with_values
 from inspector._edit.patch import Patch
 from inspector._graph.graph import Graph, Node
-from inspector._graph.progress import report
 from inspector._graph.types import Shape
 from inspector._model.model import Model
 

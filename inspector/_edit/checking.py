@@ -2,7 +2,7 @@
 
 from collections import Counter
 
-from inspector._graph.findings import Finding
+from inspector._core.findings import Finding
 from inspector._graph.schema import attribute_problems
 from inspector._model.model import Model
 

@@ -7,7 +7,7 @@ import ml_dtypes  # noqa: F401  (teaches numpy the names "bfloat16", "float8_e4m
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
-from inspector._graph.errors import InspectorError, listing
+from inspector._core.errors import InspectorError, listing
 from inspector._graph.types import dtype_name, elem_type_of, is_float, numpy_dtype
 
 _EXAMPLES = {"int": "a whole number", "float": "a number", "string": "a str"}

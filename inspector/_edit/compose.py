@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
+from inspector._core.errors import InspectorError, listing, unknown
 from inspector._edit.attributes import names_in
 from inspector._edit.cleanup import with_bodies
 from inspector._edit.interface import cut_at, declaration, main_tensor
@@ -12,7 +13,6 @@ from inspector._edit.patch import Patch
 from inspector._edit.renaming import defined_names, unused_name, with_tensors_renamed
 from inspector._edit.simplify import remove_unused
 from inspector._graph.document import Document, Function
-from inspector._graph.errors import InspectorError, listing, unknown
 from inspector._graph.graph import Graph, Node, copied
 from inspector._model.model import Model
 

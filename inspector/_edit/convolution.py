@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from inspector._core.errors import InspectorError
 from inspector._edit.node_values import with_values
 from inspector._edit.patch import Patch, as_operator
-from inspector._graph.errors import InspectorError
 from inspector._graph.graph import Node
 
 

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from inspector._core import display
+from inspector._core.errors import InspectorError, counted
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
 from inspector._edit.matching import Matching, Side, paired_names
-from inspector._graph.errors import InspectorError, counted
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
+from inspector._files.frames import frame
 from inspector._graph.graph import Node
-from inspector._graph.plain import plain
 from inspector._graph.types import TensorType
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
@@ -102,9 +103,7 @@ class Diff:
         return "\n".join([f"Diff: {self.summary}", *(f"  {change}" for change in self._changes[:10]), *more])
 
     def _repr_html_(self) -> str:
-        from inspector._views.diff import diff_html
-
-        return diff_html(self)
+        return display.html(self)
 
 
 def diff(before: ModelLike, after: ModelLike) -> Diff:

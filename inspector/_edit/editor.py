@@ -10,12 +10,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
 
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError, counted
 from inspector._edit.apply import applied
 from inspector._edit.arguments import frozen_edit
 from inspector._edit.past import Past, bare
 from inspector._graph.document import Document
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError, counted
 from inspector._graph.types import Dim
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model

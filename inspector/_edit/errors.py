@@ -1,6 +1,6 @@
 """Refusals that `apply` may pass over, where an earlier edit has already dealt with the target."""
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 
 
 class NothingToDo(InspectorError):

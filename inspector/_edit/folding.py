@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 
 import numpy as np
 
+from inspector._core.errors import InspectorError
+from inspector._core.progress import report
 from inspector._edit.patch import Patch
-from inspector._graph.errors import InspectorError
 from inspector._graph.graph import Graph, Node
 from inspector._graph.limits import MAX_TENSOR_BYTES, PROTOBUF_BYTES
-from inspector._graph.progress import report
 from inspector._graph.schema import onnx_schema
 from inspector._graph.types import TensorType
 from inspector._runtime.execute import execute

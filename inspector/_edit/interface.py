@@ -6,13 +6,13 @@ from typing import Any
 
 from onnx import ValueInfoProto
 
+from inspector._core.errors import InspectorError, listing, unknown
 from inspector._edit.attributes import names_in
 from inspector._edit.cleanup import without_weights
 from inspector._edit.coercion import elem_type, typed_array
 from inspector._edit.declarations import declared_as
 from inspector._edit.patch import Patch
 from inspector._graph.binding import parse_shape
-from inspector._graph.errors import InspectorError, listing, unknown
 from inspector._graph.graph import Graph
 from inspector._graph.types import TensorType
 

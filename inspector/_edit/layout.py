@@ -2,11 +2,11 @@
 
 from dataclasses import replace
 
+from inspector._core.errors import InspectorError, listing, unknown
 from inspector._edit.declarations import declared_as
 from inspector._edit.errors import NothingToDo
 from inspector._edit.patch import Patch
 from inspector._edit.transposes import cancel_transposes, inverse, permutation
-from inspector._graph.errors import InspectorError, listing, unknown
 from inspector._graph.types import TensorType
 
 _LAYOUTS = {"NCHW": False, "NCW": False, "NCDHW": False, "NHWC": True, "NWC": True, "NDHWC": True}  # channels last?

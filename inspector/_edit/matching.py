@@ -7,11 +7,11 @@ from functools import cache
 
 from onnx import SparseTensorProto, TensorProto
 
+from inspector._core.errors import Cancelled, InspectorError
+from inspector._core.progress import report
 from inspector._edit.digests import digest
 from inspector._graph.document import Document
-from inspector._graph.errors import Cancelled, InspectorError
 from inspector._graph.graph import Graph, Node
-from inspector._graph.progress import report
 from inspector._graph.schema import effective_attributes
 from inspector._graph.types import TensorType
 

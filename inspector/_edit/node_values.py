@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto, helper
 
+from inspector._core.errors import unknown
 from inspector._edit.coercion import as_array, elem_type, kind_of, plain_attribute, typed_array
 from inspector._edit.patch import Patch
-from inspector._graph.errors import unknown
 from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.schema import attribute_specs, input_names, operator_schema
 from inspector._graph.schema_values import TYPE_ATTRIBUTES

@@ -4,12 +4,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace as changed
 from typing import Any
 
+from inspector._core.errors import InspectorError, listing, unknown
 from inspector._edit.attributes import position_in
 from inspector._edit.node_values import input_position, with_input, with_values
 from inspector._edit.patch import Patch, as_operator
 from inspector._edit.renaming import named
 from inspector._graph.document import Function
-from inspector._graph.errors import InspectorError, listing, unknown
 from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.schema import attribute_specs, input_names, operator_names, operator_schema
 

@@ -9,11 +9,11 @@ from typing import Any
 
 from onnx import FunctionProto, ModelProto, defs, helper
 
+from inspector._core.errors import InspectorError
 from inspector._edit.node_values import input_position, with_values
 from inspector._edit.opset_adapters import ADAPTERS, Conversion
 from inspector._edit.patch import Patch, as_operator
 from inspector._graph.document import Function
-from inspector._graph.errors import InspectorError
 from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.schema import attribute_specs, input_names, onnx_schema
 from inspector._runtime.renaming import with_arguments

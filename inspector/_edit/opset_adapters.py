@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.errors import InspectorError
 from inspector._edit.patch import Patch
-from inspector._graph.errors import InspectorError
 from inspector._graph.graph import Graph, Node
 from inspector._graph.schema import attribute_specs
 

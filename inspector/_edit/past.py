@@ -3,9 +3,9 @@
 from collections.abc import Iterable
 from dataclasses import replace
 
+from inspector._core.edits import Edit
 from inspector._edit.renaming import defined_names
 from inspector._graph.document import Document
-from inspector._graph.edits import Edit
 from inspector._graph.graph import Node
 
 # Where an edit has its targets: the nodes, or for some the weights, that it is about.

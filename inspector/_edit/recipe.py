@@ -10,12 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError, unknown
 from inspector._edit.arguments import frozen_edit
 from inspector._edit.coercion import elem_type
 from inspector._edit.operations import OPERATIONS
-from inspector._graph.atomic import user_path, write_atomically
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError, unknown
+from inspector._files.atomic import user_path, write_atomically
 from inspector._graph.limits import PROTOBUF_BYTES
 from inspector._graph.types import numpy_dtype
 from inspector._model.loading import load

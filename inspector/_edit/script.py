@@ -7,10 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError
 from inspector._edit.diff import diff
 from inspector._edit.recipe import as_base64, is_readable, model_bytes
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError
 from inspector._graph.types import TensorType
 from inspector._model.loading import load
 from inspector._model.model import Model

@@ -3,6 +3,8 @@
 from dataclasses import replace
 from typing import Any
 
+from inspector._core.errors import listing, unknown
+from inspector._core.progress import report
 from inspector._edit.attributes import chosen_nodes, names_in
 from inspector._edit.cleanup import called_functions, sweep, with_roots
 from inspector._edit.declarations import refreshed
@@ -10,9 +12,7 @@ from inspector._edit.digests import digest
 from inspector._edit.errors import NothingToDo
 from inspector._edit.patch import Patch
 from inspector._edit.transposes import permutation
-from inspector._graph.errors import listing, unknown
 from inspector._graph.graph import Graph, Node
-from inspector._graph.progress import report
 
 
 def drop_softmax(patch: Patch, names: Any = None, /) -> None:

@@ -5,13 +5,13 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.errors import Cancelled, InspectorError
+from inspector._core.progress import report
 from inspector._edit.batch import free_batch
 from inspector._edit.declarations import with_inferred_outputs
 from inspector._edit.patch import Patch
 from inspector._graph.binding import bind, input_symbols
 from inspector._graph.document import Document
-from inspector._graph.errors import Cancelled, InspectorError
-from inspector._graph.progress import report
 from inspector._graph.types import Shape, TensorType, is_float
 from inspector._model.model import Model
 from inspector._runtime.execute import execute

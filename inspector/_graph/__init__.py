@@ -1,1 +1,1 @@
-"""Files, graphs, errors, findings and edit records as plain data."""
+"""Graphs, types and operator schemas as immutable data."""

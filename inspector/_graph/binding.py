@@ -8,8 +8,8 @@ from typing import Any
 
 from onnx import TensorShapeProto, TypeProto, ValueInfoProto
 
+from inspector._core.errors import InspectorError, unknown
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError, unknown
 from inspector._graph.graph import Graph, copied
 from inspector._graph.types import Dim, Shape, TensorType, shape_text
 

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import FunctionProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, ValueInfoProto
 from onnx.numpy_helper import from_array, to_array
 
-from inspector._graph.errors import InspectorError, unknown
+from inspector._core.errors import InspectorError, unknown
 from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.limits import check_tensor
 from inspector._graph.sources import INLINE_BYTES, MemorySource, Source, point_at, reference_of

@@ -1,6 +1,6 @@
 """Bounds on what a file may ask for. They lie above real models, and make a runaway one fail at once."""
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 from inspector._graph.types import TensorType, bytes_text
 
 MAX_NODES = 500_000

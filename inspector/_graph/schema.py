@@ -8,7 +8,7 @@ from typing import Any
 
 from onnx import AttributeProto, defs
 
-from inspector._graph.errors import listing
+from inspector._core.errors import listing
 from inspector._graph.graph import Node, attribute_value
 from inspector._graph.schema_constraints import broken_constraints
 from inspector._graph.schema_values import allowed_values, is_allowed

@@ -4,7 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from inspector._graph.errors import listing
+from inspector._core.errors import listing
 from inspector._graph.graph import Node
 
 Constraint = Callable[[Node, int], Iterator[str]]  # takes the version of the operator

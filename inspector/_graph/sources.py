@@ -16,8 +16,8 @@ from typing import IO
 
 from onnx import TensorProto
 
-from inspector._graph.errors import InspectorError
-from inspector._graph.progress import check_cancelled
+from inspector._core.errors import InspectorError
+from inspector._core.progress import check_cancelled
 
 INLINE_BYTES = 4096  # smaller tensors stay in the graph: onnxruntime needs Reshape's and Slice's at load time
 _CHUNK_BYTES = 8 << 20

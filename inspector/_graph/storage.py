@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto, SparseTensorProto, TensorProto, helper
 
+from inspector._core.errors import InspectorError, listing
+from inspector._core.findings import Finding
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError, listing
-from inspector._graph.findings import Finding
 from inspector._graph.limits import check_nesting, check_tensor
 from inspector._graph.sources import MissingSource, reference_of
 from inspector._graph.types import TensorType, element_bits, product

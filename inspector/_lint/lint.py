@@ -4,9 +4,9 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
-from inspector._graph.errors import InspectorError, unknown
-from inspector._graph.findings import SEVERITIES, Finding
-from inspector._graph.progress import report
+from inspector._core.errors import InspectorError, unknown
+from inspector._core.findings import SEVERITIES, Finding
+from inspector._core.progress import report
 from inspector._lint.measuring import Meter
 from inspector._lint.result import Lint
 from inspector._lint.rules import CHECKS

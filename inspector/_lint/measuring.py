@@ -14,13 +14,13 @@ from typing import Any
 import numpy as np
 
 from inspector._compare.movement import output_movement
+from inspector._core.edits import Edit
+from inspector._core.errors import Cancelled, InspectorError
+from inspector._core.findings import Finding
+from inspector._core.progress import report
 from inspector._edit.apply import apply_edits
 from inspector._graph.document import Document
-from inspector._graph.edits import Edit
-from inspector._graph.errors import Cancelled, InspectorError
-from inspector._graph.findings import Finding
 from inspector._graph.graph import Node
-from inspector._graph.progress import report
 from inspector._graph.types import bytes_text
 from inspector._lint.subject import Subject
 from inspector._runtime.execute import execute

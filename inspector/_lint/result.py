@@ -6,10 +6,11 @@ from collections import Counter
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from inspector._graph.edits import Edit
-from inspector._graph.findings import SEVERITIES, Finding
-from inspector._graph.frames import frame
-from inspector._graph.plain import plain
+from inspector._core import display
+from inspector._core.edits import Edit
+from inspector._core.findings import SEVERITIES, Finding
+from inspector._core.plain import plain
+from inspector._files.frames import frame
 from inspector._model.model import Model
 
 if TYPE_CHECKING:
@@ -67,6 +68,4 @@ class Lint:
         return "\n".join([*lines, *(f"  {note}" for note in self.notes)])
 
     def _repr_html_(self) -> str:
-        from inspector._views.lint import lint_html
-
-        return lint_html(self)
+        return display.html(self)

@@ -7,9 +7,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
-from inspector._graph.plain import plain
+from inspector._core import display
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
+from inspector._files.frames import frame
 from inspector._graph.types import TensorType
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
@@ -62,9 +63,7 @@ class ShapeCheck:
         return "\n".join([f"ShapeCheck: {self.summary}", *(f"  {line}" for line in (*self.findings[:5], *self.notes))])
 
     def _repr_html_(self) -> str:
-        from inspector._views.lint import shape_check_html
-
-        return shape_check_html(self)
+        return display.html(self)
 
 
 def check_shapes(

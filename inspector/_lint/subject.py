@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from functools import cached_property
 
-from inspector._graph.chance import draws
 from inspector._graph.graph import Graph, Node
+from inspector._graph.randomness import draws
 from inspector._model.model import Model
 from inspector._shapes.values import UNKNOWN, Value
 

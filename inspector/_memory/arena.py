@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from inspector._graph.progress import report
+from inspector._core.progress import report
 from inspector._memory.lifetimes import Lifetimes
 
 PLACEMENTS = 60_000  # the search for a better order stops after placing this many tensors

@@ -5,8 +5,8 @@ from dataclasses import replace
 
 import numpy as np
 
+from inspector._core.errors import InspectorError
 from inspector._graph.binding import bind
-from inspector._graph.errors import InspectorError
 from inspector._memory.arena import arena_size, place
 from inspector._memory.lifetimes import Lifetimes, graph_lifetimes
 from inspector._model.model import Model

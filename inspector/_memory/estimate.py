@@ -5,7 +5,7 @@ from inspector._graph.types import is_float, numpy_dtype
 from inspector._memory.lifetimes import is_weight
 from inspector._runtime.sizing import Sizes
 from inspector._shapes.costs import VIEWS, arithmetic
-from inspector._torch.training_step import OPERATIONS_PER_BYTE, Kind, Operation, Place, Save, Step, Storage
+from inspector._training.step import OPERATIONS_PER_BYTE, Kind, Operation, Place, Save, Step, Storage
 
 NOTE = (
     "An estimate from the ONNX graph. An export has lost what only training does: BatchNorm is folded away and "

@@ -8,7 +8,7 @@ import numpy as np
 from inspector._graph.graph import Graph, Node
 from inspector._graph.types import element_bits
 from inspector._runtime.sizing import Sizes
-from inspector._torch.training_step import Step
+from inspector._training.step import Step
 
 
 def occupancy(first: np.ndarray, last: np.ndarray, sizes: np.ndarray, length: int) -> np.ndarray:

@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
-from inspector._graph.plain import plain
+from inspector._core import display
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
+from inspector._files.frames import frame
 from inspector._graph.types import bytes_text
 from inspector._memory.arena import arena_size, place
 from inspector._memory.batches import BATCHES, largest_batch, model_at_batches
@@ -54,7 +55,7 @@ def plan_memory(model: Any, inputs: Any = None, *, loss: Callable[[Any], Any] | 
 
 
 def _plan_training(module: Any, inputs: Any, loss: Callable[[Any], Any] | None) -> MemoryPlan:
-    from inspector._torch.training import training_step
+    from inspector._training.measuring import training_step
 
     step = training_step(module, inputs, loss)
     tensors = step_lifetimes(step)
@@ -204,9 +205,7 @@ class MemoryPlan:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Each tensor as a box, time across and offset upwards, under the line of what is alive."""
-        from inspector._views.memory import plot_plan
-
-        return plot_plan(self, ax)
+        return display.plot(self, ax)
 
     def _overlay(self) -> pd.Series:
         if self.model is None:
@@ -234,9 +233,7 @@ class MemoryPlan:
         return "\n".join([self._headline, *(f"  {f.message}" for f in self.findings), *(f"  {n}" for n in self.notes)])
 
     def _repr_html_(self) -> str:
-        from inspector._views.memory import plan_html
-
-        return plan_html(self)
+        return display.html(self)
 
 
 _COLUMNS = ("tensor", "offset", "bytes", "first", "last", "kind", "producer")

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.errors import InspectorError
+from inspector._core.progress import report
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError
-from inspector._graph.progress import report
 from inspector._graph.types import TensorType
 from inspector._memory.lifetimes import is_weight
 from inspector._runtime.execute import execute

@@ -6,11 +6,12 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-from inspector._graph.errors import InspectorError, counted
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
+from inspector._core import display
+from inspector._core.errors import InspectorError, counted
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
+from inspector._files.frames import frame
 from inspector._graph.modules import module_path
-from inspector._graph.plain import plain
 from inspector._graph.types import bytes_text
 from inspector._memory.estimate import estimated_step
 from inspector._memory.segments import trade_offs
@@ -18,7 +19,7 @@ from inspector._memory.subject import checked_budget, sized_model
 from inspector._memory.timeline import Outcome, Timeline
 from inspector._model.model import Model
 from inspector._torch.loading import is_module, require_torch
-from inspector._torch.training_step import Schedule
+from inspector._training.step import Schedule
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -39,7 +40,7 @@ def plan_recompute(
         checked_budget(budget)
     model = None
     if is_module(module):
-        from inspector._torch.training import training_step
+        from inspector._training.measuring import training_step
 
         step = training_step(module, inputs, loss)
     else:
@@ -124,7 +125,7 @@ class RecomputePlan:
                 "Plan the PyTorch module: oi.plan_recompute(module, inputs)."
             )
         require_torch()
-        from inspector._torch.training_apply import recomputing
+        from inspector._training.apply import recomputing
 
         step, segments = self._timeline.step, self._chosen.segments
         switches = {step.places[stop]: False for _, stop in segments} | {step.places[at]: True for at, _ in segments}
@@ -151,9 +152,7 @@ class RecomputePlan:
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """Peak memory against extra computation, with this plan marked."""
-        from inspector._views.memory import plot_curve
-
-        return plot_curve(self, ax)
+        return display.plot(self, ax)
 
     def _overlay(self, model: Model | None = None) -> pd.Series:
         """Each node's fate. A module's plan colours its export, by the modules that the nodes came from."""
@@ -196,6 +195,4 @@ class RecomputePlan:
         return "\n".join([f"{'Estimate: ' * self.is_estimate}{self._headline}", *(f"  {line}" for line in lines)])
 
     def _repr_html_(self) -> str:
-        from inspector._views.memory import recompute_html
-
-        return recompute_html(self)
+        return display.html(self)

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from inspector._core.progress import check_cancelled
 from inspector._graph.graph import Graph, Node
-from inspector._graph.progress import check_cancelled
 from inspector._memory.lifetimes import Lifetimes, is_weight, peak_in_order, spans
 from inspector._shapes.costs import VIEWS
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from inspector._graph.progress import report
+from inspector._core.progress import report
 from inspector._memory.lifetimes import occupancy
 from inspector._memory.timeline import Outcome, Span, Timeline
 

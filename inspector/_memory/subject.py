@@ -5,8 +5,8 @@ from dataclasses import replace
 from numbers import Real
 from typing import Any
 
-from inspector._graph.errors import InspectorError
-from inspector._graph.findings import Finding
+from inspector._core.errors import InspectorError
+from inspector._core.findings import Finding
 from inspector._model.loading import load
 from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from inspector._memory.lifetimes import occupancy
-from inspector._torch.training_step import Step
+from inspector._training.step import Step
 
 Span = tuple[int, int]  # a segment's first operation, and the one after its last
 

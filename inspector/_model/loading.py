@@ -8,10 +8,10 @@ from typing import IO, Any
 
 import onnx
 
-from inspector._graph.atomic import user_path
+from inspector._core.errors import InspectorError
+from inspector._files.atomic import user_path
+from inspector._files.reading import read_bytes, read_file, read_proto
 from inspector._graph.binding import ShapeLike, bind, changes_fixed_sizes, with_shape
-from inspector._graph.errors import InspectorError
-from inspector._graph.reading import read_bytes, read_file, read_proto
 from inspector._graph.types import TensorType
 from inspector._model.model import Model
 

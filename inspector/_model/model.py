@@ -11,14 +11,15 @@ from typing import TYPE_CHECKING, Any
 
 import onnx
 
-from inspector._graph.atomic import user_path
+from inspector._core import display
+from inspector._core.errors import InspectorError, counted
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
+from inspector._files.atomic import user_path
+from inspector._files.writing import whole_proto, write_file
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError, counted
-from inspector._graph.findings import Finding
-from inspector._graph.plain import plain
 from inspector._graph.storage import storage_findings, weight_totals
 from inspector._graph.types import TensorType, bytes_text
-from inspector._graph.writing import whole_proto, write_file
 from inspector._model.tables import node_table, tensor_table
 from inspector._shapes.inference import Shapes, infer
 
@@ -137,6 +138,4 @@ class Model:
         return "\n".join(lines)
 
     def _repr_html_(self) -> str:
-        from inspector._views.summary import model_html
-
-        return model_html(self)
+        return display.html(self)

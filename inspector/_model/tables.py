@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 from onnx import SparseTensorProto, TensorProto
 
+from inspector._core.errors import InspectorError
+from inspector._files.frames import frame
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError
-from inspector._graph.frames import frame
 from inspector._graph.graph import Node
 from inspector._graph.modules import module_path
 from inspector._graph.sources import reference_of

@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
+from inspector._core.edits import Edit
+from inspector._core.errors import Cancelled, InspectorError, listing
+from inspector._core.findings import Finding
 from inspector._edit.apply import apply_edits
-from inspector._graph.chance import draws
-from inspector._graph.edits import Edit
-from inspector._graph.errors import Cancelled, InspectorError, listing
-from inspector._graph.findings import Finding
 from inspector._graph.graph import Node
+from inspector._graph.randomness import draws
 from inspector._profile.units import count_text, seconds_text
 
 if TYPE_CHECKING:

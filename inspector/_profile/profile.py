@@ -14,14 +14,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inspector._graph.atomic import write_atomically
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError, unknown
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
+from inspector._core import display
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError, unknown
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
+from inspector._files.atomic import write_atomically
+from inspector._files.frames import frame
 from inspector._graph.graph import Node
 from inspector._graph.modules import module_path
-from inspector._graph.plain import plain
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._profile.attribution import attribute
@@ -247,9 +248,7 @@ class Profile:
         self, ax: Axes | None = None, *, by: str = "op", depth: int | None = None, against: Profile | None = None
     ) -> Axes:
         """Bars for the slowest groups, with their spread, and beside them those of the profile `against`."""
-        from inspector._views.profile import plot_profile
-
-        return plot_profile(self, ax, by=by, depth=depth, against=against)
+        return display.plot(self, ax, by=by, depth=depth, against=against)
 
     def _overlay(self) -> pd.Series:
         series = self.to_frame()["seconds"].rename("time")
@@ -279,6 +278,4 @@ class Profile:
         return "\n".join([self._headline, f"  {slowest}", *(f"  {finding}" for finding in self.findings[:5])])
 
     def _repr_html_(self) -> str:
-        from inspector._views.profile import profile_html
-
-        return profile_html(self)
+        return display.html(self)

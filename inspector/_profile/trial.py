@@ -9,11 +9,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from inspector._compare.movement import Movement, output_movement
+from inspector._core import display
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
 from inspector._edit.apply import apply_edits
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError
-from inspector._graph.findings import Finding
-from inspector._graph.plain import plain
 from inspector._model.loading import load
 from inspector._model.model import Model
 from inspector._profile.units import seconds_text
@@ -99,6 +100,4 @@ class Trial:
         return f"{self.verdict.capitalize()}: {times} (speed-up {self.speedup:.2f}); {self._movement}."
 
     def _repr_html_(self) -> str:
-        from inspector._views.profile import trial_html
-
-        return trial_html(self)
+        return display.html(self)

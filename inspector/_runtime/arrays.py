@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from onnx import TensorProto, numpy_helper
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 
 _SUFFIXES = (".npy", ".npz", ".pb")
 _FORMATS = "Give a .npy, .npz or .pb file, or a folder of input_0.pb, input_1.pb and so on."

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto
 
-from inspector._graph.chance import draws
+from inspector._core.errors import listing
+from inspector._core.findings import Finding
+from inspector._core.progress import report
 from inspector._graph.document import Document
-from inspector._graph.errors import listing
-from inspector._graph.findings import Finding
 from inspector._graph.graph import Node
-from inspector._graph.progress import report
+from inspector._graph.randomness import draws
 from inspector._runtime.failure import Failure, names_in, readable
 from inspector._runtime.float16 import narrowing, twin_of, uses_float16, widening
 from inspector._runtime.memory import Memory, budget_for

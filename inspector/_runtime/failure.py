@@ -4,8 +4,8 @@ import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from inspector._graph.errors import InspectorError
-from inspector._graph.findings import Finding
+from inspector._core.errors import InspectorError
+from inspector._core.findings import Finding
 from inspector._graph.types import TensorType
 
 _NOISE = re.compile(

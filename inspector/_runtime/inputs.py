@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto
 
-from inspector._graph.errors import InspectorError, listing
-from inspector._graph.findings import Finding
+from inspector._core.errors import InspectorError, listing
+from inspector._core.findings import Finding
 from inspector._graph.types import TensorType, is_float, numpy_dtype, shape_text
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model

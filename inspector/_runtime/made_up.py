@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from onnx import TypeProto
 
+from inspector._core.errors import InspectorError, unknown
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError, unknown
 from inspector._graph.graph import Node
 from inspector._graph.types import TensorType, bytes_text, is_float, numpy_dtype
 from inspector._runtime.memory import available_bytes

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import psutil
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 
 Memory = str | int | None
 _MIB = 2**20

@@ -7,7 +7,7 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from inspector._graph.errors import InspectorError, listing
+from inspector._core.errors import InspectorError, listing
 
 LEVELS = ("basic", "extended", "all")
 Provider = str | tuple[str, Mapping[str, Any]]

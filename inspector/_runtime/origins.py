@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.errors import listing
+from inspector._core.findings import Finding, Severity
 from inspector._graph.document import Document
-from inspector._graph.errors import listing
-from inspector._graph.findings import Finding, Severity
 from inspector._graph.graph import Node
 from inspector._runtime.execute import execute
 from inspector._runtime.float16 import is_float16

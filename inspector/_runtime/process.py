@@ -14,8 +14,8 @@ from typing import Any
 
 import psutil
 
-from inspector._graph.errors import InspectorError
-from inspector._graph.progress import check_cancelled
+from inspector._core.errors import InspectorError
+from inspector._core.progress import check_cancelled
 from inspector._graph.types import bytes_text
 from inspector._runtime.memory import available_bytes
 from inspector._runtime.options import Runtime, session_settings

@@ -9,9 +9,9 @@ from typing import Any
 
 from onnx import ModelProto
 
+from inspector._core.errors import InspectorError
+from inspector._core.progress import report
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError
-from inspector._graph.progress import report
 from inspector._runtime.execute import execute
 from inspector._runtime.failure import readable
 from inspector._runtime.options import Runtime, resolved

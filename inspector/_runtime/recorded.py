@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.errors import InspectorError, listing, unknown
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError, listing, unknown
 from inspector._runtime.rows import Row
 from inspector._runtime.store import ValueStore
 from inspector._runtime.unfold import Unfolded

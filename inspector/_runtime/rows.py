@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
-from inspector._graph.frames import frame
+from inspector._files.frames import frame
 from inspector._graph.graph import Node
 from inspector._graph.types import TensorType
 from inspector._runtime.statistics import Statistics, combined, statistics

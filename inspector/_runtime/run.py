@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inspector._graph.findings import Finding
-from inspector._graph.plain import plain
+from inspector._core import display
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._runtime.execute import execute
@@ -53,9 +54,7 @@ class Outputs(dict[str, np.ndarray]):
         return "\n".join(["Outputs", *lines, *(f"  {finding}" for finding in self.findings)])
 
     def _repr_html_(self) -> str:
-        from inspector._views.trace import outputs_html
-
-        return outputs_html(self)
+        return display.html(self)
 
 
 def run(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtime: Runtime | None = None) -> Outputs:

@@ -10,7 +10,7 @@ import threading
 from contextlib import suppress
 from pathlib import Path
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 
 
 class _Scratch:

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, TensorProto, TypeProto, helper
 
-from inspector._graph.chance import draws
 from inspector._graph.document import Document, Function
 from inspector._graph.graph import Graph, Node
+from inspector._graph.randomness import draws
 from inspector._graph.sources import Source, reference_of
 from inspector._graph.storage import stored_tensors
 from inspector._runtime.scratch import scratch

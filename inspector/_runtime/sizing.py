@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.errors import InspectorError, listing
 from inspector._graph.binding import bind, input_symbols
-from inspector._graph.errors import InspectorError, listing
 from inspector._graph.types import TensorType, shape_text
 from inspector._model.model import Model
 from inspector._runtime.execute import execute

@@ -10,10 +10,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inspector._graph.errors import InspectorError, listing
-from inspector._graph.findings import Finding
+from inspector._core import display
+from inspector._core.errors import InspectorError, listing
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
 from inspector._graph.graph import Node
-from inspector._graph.plain import plain
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._runtime.execute import Runner
@@ -70,9 +71,7 @@ class Step:
         return f"Step: {self._headline()}"
 
     def _repr_html_(self) -> str:
-        from inspector._views.trace import step_html
-
-        return step_html(self)
+        return display.html(self)
 
 
 class Stepper:
@@ -225,9 +224,7 @@ class Stepper:
         return "\n".join([f"Stepper: {self._headline()}{breaks}", *(f"  {finding}" for finding in self.findings)])
 
     def _repr_html_(self) -> str:
-        from inspector._views.trace import stepper_html
-
-        return stepper_html(self)
+        return display.html(self)
 
 
 def _check_count(nodes: object) -> None:

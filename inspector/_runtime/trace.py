@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inspector._graph.findings import Finding
-from inspector._graph.plain import plain
+from inspector._core import display
+from inspector._core.findings import Finding
+from inspector._core.plain import plain
 from inspector._graph.types import bytes_text
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
@@ -66,9 +67,7 @@ class Trace(Mapping[str, np.ndarray]):
 
     def plot(self, ax: Axes | None = None) -> Axes:
         """The largest magnitude of each float tensor in run order, with NaN and infinities marked."""
-        from inspector._views.trace import plot_trace
-
-        return plot_trace(self, ax)
+        return display.plot(self, ax)
 
     def _overlay(self) -> pd.Series:
         return nonfinite_overlay(self._values.recorded.rows.values(), self._rows.values())
@@ -84,9 +83,7 @@ class Trace(Mapping[str, np.ndarray]):
         return "\n".join([f"Trace: {self._headline()}", *(f"  {finding}" for finding in self.findings[:6])])
 
     def _repr_html_(self) -> str:
-        from inspector._views.trace import trace_html
-
-        return trace_html(self)
+        return display.html(self)
 
 
 def trace(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtime: Runtime | None = None) -> Trace:

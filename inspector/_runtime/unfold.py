@@ -9,10 +9,10 @@ import numpy as np
 from onnx import ValueInfoProto, defs
 from onnx.numpy_helper import from_array
 
+from inspector._core.findings import Finding
+from inspector._core.progress import report
 from inspector._graph.document import Document, Function
-from inspector._graph.findings import Finding
 from inspector._graph.graph import Graph, Node, copied
-from inspector._graph.progress import report
 from inspector._graph.types import TensorType
 from inspector._runtime.execute import execute
 from inspector._runtime.memory import Memory, budget_for

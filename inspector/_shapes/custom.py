@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
-from inspector._graph.findings import Finding
+from inspector._core.findings import Finding
 from inspector._graph.graph import Graph, Node
 from inspector._graph.types import TensorType
 from inspector._shapes.sizes import names_in

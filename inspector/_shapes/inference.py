@@ -8,8 +8,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from inspector._core.findings import Finding
 from inspector._graph.document import Document
-from inspector._graph.findings import Finding
 from inspector._graph.types import TensorType
 from inspector._shapes.custom import with_doubts
 from inspector._shapes.structure import dangling_inputs

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import defs
 
 import inspector._shapes.rules  # noqa: F401
-from inspector._graph.findings import Finding
+from inspector._core.findings import Finding
 from inspector._graph.graph import Node
 from inspector._graph.schema import attribute_problems, onnx_schema, operator_names
 from inspector._graph.types import numpy_dtype

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from onnx import TensorProto
 
-from inspector._graph.errors import counted
+from inspector._core.errors import counted
 from inspector._graph.graph import Node
 from inspector._graph.schema import operator_schema
 from inspector._graph.types import TensorType

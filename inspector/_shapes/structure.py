@@ -4,8 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator
 from difflib import get_close_matches
 
-from inspector._graph.errors import listing
-from inspector._graph.findings import Finding
+from inspector._core.errors import listing
+from inspector._core.findings import Finding
 from inspector._graph.graph import Graph, Node
 
 _MAX_HINTS = 5  # looking for a near name reads all names

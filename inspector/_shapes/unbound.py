@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from inspector._graph.findings import Finding
+from inspector._core.findings import Finding
 from inspector._graph.graph import Graph, Node
 from inspector._graph.types import Dim
 from inspector._shapes.values import UNKNOWN, Value

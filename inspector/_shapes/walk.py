@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from onnx import AttributeProto
 
+from inspector._core.findings import Finding
 from inspector._graph.document import Document, Function
-from inspector._graph.findings import Finding
 from inspector._graph.graph import Graph, Node, copied
 from inspector._shapes.custom import Declarations
 from inspector._shapes.operators import infer_node

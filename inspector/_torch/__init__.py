@@ -1,1 +1,1 @@
-"""The only code that imports torch. It hands out plain data."""
+"""Running and recording a PyTorch module. It hands out plain data."""

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 import torch
 
-from inspector._graph.errors import InspectorError
-from inspector._graph.nesting import leaves, mapped
-from inspector._graph.steps import Run
+from inspector._core.errors import InspectorError
+from inspector._core.nesting import leaves, mapped
+from inspector._core.steps import Run
 from inspector._torch.arrays import from_numpy, to_numpy
 from inspector._torch.recorder import Recorder, Widening
 from inspector._torch.state import undisturbed

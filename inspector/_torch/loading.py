@@ -3,7 +3,7 @@
 import sys
 from typing import Any
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 
 
 def require_torch() -> Any:

@@ -14,8 +14,8 @@ from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from inspector._graph.progress import check_cancelled
-from inspector._graph.steps import Ref, Step
+from inspector._core.progress import check_cancelled
+from inspector._core.steps import Ref, Step
 from inspector._torch.arrays import Weights, dtype_name, is_plain, storage_bytes
 from inspector._torch.state import Modules
 

@@ -7,8 +7,8 @@ from numbers import Integral
 from pathlib import Path
 from typing import Any
 
-from inspector._graph.atomic import user_path, write_atomically
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
+from inspector._files.atomic import user_path, write_atomically
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._views.overlay import as_overlay

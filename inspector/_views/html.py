@@ -6,7 +6,7 @@ import html
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from inspector._graph.findings import Finding
+from inspector._core.findings import Finding
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
+from inspector._core import display
+from inspector._lint.result import Lint
+from inspector._lint.shape_check import ShapeCheck
 from inspector._views.html import Html, card, details, findings_list, frame_table, join, note, paragraph, tag
-
-if TYPE_CHECKING:
-    from inspector._lint.result import Lint
-    from inspector._lint.shape_check import ShapeCheck
 
 _SHOWN_PER_RULE = 2
 _FOLDED_PER_RULE = 50
 
 
+@display.html_for(Lint)
 def lint_html(result: Lint) -> Html:
     groups = []
     for rule, group in result._by_rule().items():
@@ -23,6 +21,7 @@ def lint_html(result: Lint) -> Html:
     return card(paragraph(tag("b", result.summary)), *groups, *map(note, result.notes))
 
 
+@display.html_for(ShapeCheck)
 def shape_check_html(result: ShapeCheck) -> Html:
     table = result.to_frame()
     others = table[table["status"] != "match"]

@@ -6,15 +6,16 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from inspector._core import display
 from inspector._graph.types import bytes_text
+from inspector._memory.plan import MemoryPlan
+from inspector._memory.recompute import RecomputePlan
 from inspector._views.figure import BLUE, ORANGE, axes, figure_svg
 from inspector._views.html import Html, badge, card, details, findings_list, join, note, paragraph, table
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
-    from inspector._memory.plan import MemoryPlan
-    from inspector._memory.recompute import RecomputePlan
 
 _KIND_COLOURS = {
     "activation": BLUE,
@@ -32,6 +33,7 @@ def byte_unit(largest: float) -> tuple[int, str]:
     return 1024 ** ["B", "KiB", "MiB", "GiB", "TiB"].index(name), name
 
 
+@display.plot_for(MemoryPlan)
 def plot_plan(plan: MemoryPlan, ax: Axes | None = None) -> Axes:
     from matplotlib.collections import PolyCollection
 
@@ -55,6 +57,7 @@ def plot_plan(plan: MemoryPlan, ax: Axes | None = None) -> Axes:
     return ax
 
 
+@display.plot_for(RecomputePlan)
 def plot_curve(plan: RecomputePlan, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     unit, unit_name = byte_unit(plan.plain_bytes)
@@ -94,6 +97,7 @@ def plan_summary(plan: MemoryPlan) -> Html:
     return join(table(list(known), [list(known.values())]), findings_list(plan.findings), *map(note, plan.notes))
 
 
+@display.html_for(MemoryPlan)
 def plan_html(plan: MemoryPlan) -> Html:
     tensors = plan._tensors
     rows = [(tensors.names[i], tensors.kinds[i], bytes_text(tensors.sizes[i])) for i in plan._holders[:12]]
@@ -110,6 +114,7 @@ def recompute_summary(plan: RecomputePlan) -> Html:
     return join(paragraph(label, plan._headline), findings_list(plan.findings), *map(note, plan.notes))
 
 
+@display.html_for(RecomputePlan)
 def recompute_html(plan: RecomputePlan) -> Html:
     rows = [(start, end, bytes_text(dropped), f"{extra:.1%}") for _, start, end, _, dropped, extra in plan._rows()]
     return card(

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from numbers import Real
 from typing import Any, Literal
 
-from inspector._graph.errors import InspectorError, listing
-from inspector._graph.findings import SEVERITIES, Finding
+from inspector._core.errors import InspectorError, listing
+from inspector._core.findings import SEVERITIES, Finding
 from inspector._graph.types import bytes_text
 from inspector._profile.units import seconds_text
 

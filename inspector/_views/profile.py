@@ -7,7 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from inspector._core import display
 from inspector._graph.types import bytes_text
+from inspector._profile.profile import Profile
+from inspector._profile.trial import Trial
 from inspector._profile.units import count_text, seconds_text
 from inspector._views.figure import BLUE, ORANGE, axes, figure_svg
 from inspector._views.html import Html, badge, card, details, findings_list, join, paragraph, table
@@ -16,8 +19,6 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-    from inspector._profile.profile import Profile
-    from inspector._profile.trial import Trial
 
 BARS = 10
 _LONGEST_LABEL = 44
@@ -41,6 +42,7 @@ def slowest_groups(frames: list[pd.DataFrame]) -> list[str]:
     return list(seconds.astype(float).nlargest(BARS).index)
 
 
+@display.plot_for(Profile)
 def plot_profile(profile: Profile, ax: Axes | None, *, by: str, depth: int | None, against: Profile | None) -> Axes:
     if against is not None:
         profile.compare(against)  # refuses what is no profile
@@ -71,6 +73,7 @@ def _table(frame: pd.DataFrame, columns: list[str]) -> Html:
     return table([frame.index.name, *columns], [(name, *map(text, columns, values)) for name, *values in rows])
 
 
+@display.html_for(Profile)
 def profile_html(profile: Profile) -> Html:
     slowest = profile.to_frame().sort_values("seconds", ascending=False)
     return card(
@@ -86,6 +89,7 @@ def trial_summary(trial: Trial) -> Html:
     return paragraph(join(badge(trial.verdict, tone), repr(trial).partition(":")[2]))
 
 
+@display.html_for(Trial)
 def trial_html(trial: Trial) -> Html:
     return card(
         trial_summary(trial),

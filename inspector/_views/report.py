@@ -8,11 +8,11 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from inspector._graph.atomic import write_atomically
-from inspector._graph.errors import InspectorError, counted
-from inspector._graph.findings import SEVERITIES, Finding
-from inspector._graph.plain import plain
-from inspector._graph.progress import report as progress
+from inspector._core.errors import InspectorError, counted
+from inspector._core.findings import SEVERITIES, Finding
+from inspector._core.plain import plain
+from inspector._core.progress import report as progress
+from inspector._files.atomic import write_atomically
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._views.html import card, findings_list, note, paragraph

@@ -14,8 +14,8 @@ from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from inspector._compare.outputs import MAIN_COLUMNS
-from inspector._graph.findings import Finding
+from inspector._compare.measure.outputs import MAIN_COLUMNS
+from inspector._core.findings import Finding
 from inspector._model.model import Model
 from inspector._views.figure import figure_svg
 from inspector._views.html import Html, badge, card, details, frame_table, join, note, paragraph, table, tag

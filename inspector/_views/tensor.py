@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from inspector._graph.errors import InspectorError
-from inspector._graph.progress import check_cancelled
+from inspector._core.errors import InspectorError
+from inspector._core.progress import check_cancelled
 from inspector._graph.types import TensorType, shape_text
 from inspector._runtime.statistics import Statistics, statistics
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import ipywidgets
 
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError
 from inspector._graph.graph import Node
 from inspector._graph.modules import module_path
 from inspector._graph.schema import operator_doc

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 from inspector._model.model import Model
 from inspector._views.html import findings_list, note
 from inspector._widgets import notebook

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 from onnx import AttributeProto, TensorProto
 
+from inspector._core.errors import InspectorError
 from inspector._graph.document import Document
-from inspector._graph.errors import InspectorError
 from inspector._graph.graph import Node
 from inspector._graph.schema import attribute_specs, input_names, operator_schema
 from inspector._graph.schema_values import TYPE_ATTRIBUTES

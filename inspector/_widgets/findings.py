@@ -7,9 +7,9 @@ from pathlib import Path
 
 import ipywidgets
 
-from inspector._graph.edits import Edit
-from inspector._graph.findings import Finding
-from inspector._graph.frames import frame
+from inspector._core.edits import Edit
+from inspector._core.findings import Finding
+from inspector._files.frames import frame
 from inspector._lint.lint import lint
 from inspector._lint.result import Lint
 from inspector._lint.targets.reading import builtin_names

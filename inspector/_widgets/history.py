@@ -7,8 +7,8 @@ from typing import Any
 
 from inspector._edit.diff import Diff, diff
 from inspector._edit.recipe import load_recipe
-from inspector._graph.atomic import write_atomically
-from inspector._graph.frames import frame
+from inspector._files.atomic import write_atomically
+from inspector._files.frames import frame
 from inspector._views.html import tag
 from inspector._widgets.controls import Question, StaleNote, Text, button, column, row, set_visible, styled
 from inspector._widgets.panel import Panel

@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
-from inspector._graph.errors import unknown
+from inspector._core.errors import unknown
 from inspector._graph.types import TensorType
 from inspector._runtime.arrays import opened
 from inspector._runtime.inputs import prepare_inputs

@@ -14,7 +14,7 @@ import anywidget
 import traitlets
 from onnx import ModelProto
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 from inspector._graph.sources import Source, point_at, reference_of
 from inspector._graph.storage import stored_tensors
 from inspector._graph.types import bytes_text

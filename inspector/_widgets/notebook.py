@@ -51,7 +51,7 @@ def holds_tensors(value: Any) -> bool:
 
 def reference_name(value: Any) -> str:
     """What headings call a reference."""
-    if is_module(value) or _is_of(value, "inspector._compare.recording", "Recording"):
+    if is_module(value) or _is_of(value, "inspector._compare.references.recording", "Recording"):
         return "PyTorch"
     return "Reference"
 

@@ -16,8 +16,8 @@ import ipywidgets
 import traitlets
 from IPython.display import display
 
-from inspector._graph.errors import Cancelled, InspectorError
-from inspector._graph.progress import watching
+from inspector._core.errors import Cancelled, InspectorError
+from inspector._core.progress import watching
 from inspector._widgets.saved import SavedPicture
 from inspector._widgets.session import Session
 

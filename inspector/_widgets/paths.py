@@ -6,8 +6,8 @@ from pathlib import Path
 
 import ipywidgets
 
-from inspector._graph.atomic import user_path
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
+from inspector._files.atomic import user_path
 from inspector._widgets.controls import (
     labelled,
     on_change,

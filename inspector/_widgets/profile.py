@@ -7,8 +7,8 @@ from typing import Any
 
 import ipywidgets
 
-from inspector._graph.errors import InspectorError
-from inspector._graph.findings import Finding
+from inspector._core.errors import InspectorError
+from inspector._core.findings import Finding
 from inspector._profile.profile import Profile, profile
 from inspector._profile.trial import Trial
 from inspector._runtime.options import resolved

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from IPython.display import DisplayHandle
 
-from inspector._graph.errors import InspectorError, counted
+from inspector._core.errors import InspectorError, counted
 from inspector._views.html import Html, card, note, paragraph, tag
 from inspector._views.snapshot import snapshot, svg_image
 from inspector._widgets.session import Session

@@ -6,8 +6,8 @@ from pathlib import Path
 
 import ipywidgets
 
+from inspector._core.errors import InspectorError
 from inspector._graph.binding import parse_shape
-from inspector._graph.errors import InspectorError
 from inspector._graph.types import shape_text
 from inspector._model.loading import load
 from inspector._model.model import Model

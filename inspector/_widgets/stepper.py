@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 from inspector._graph.types import is_float, shape_text
 from inspector._runtime.stepper import Step, Stepper, step
 from inspector._views.html import badge, findings_list, join, tag

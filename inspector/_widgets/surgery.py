@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ipywidgets
 
+from inspector._core.edits import Edit
 from inspector._edit.editor import Editor
-from inspector._graph.edits import Edit
 from inspector._views.html import tag
 from inspector._widgets.controls import Text, button, column, discard, labelled, on_change, on_enter, quietly, row
 from inspector._widgets.panel import Panel

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.edits import Edit
+from inspector._core.errors import InspectorError
 from inspector._graph.binding import parse_shape
-from inspector._graph.edits import Edit
-from inspector._graph.errors import InspectorError
 from inspector._graph.schema import operator_names
 from inspector._graph.types import shape_text
 from inspector._widgets.session import Session

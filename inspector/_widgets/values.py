@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ipywidgets
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 from inspector._runtime.trace import Trace, trace
 from inspector._views.html import findings_list, note, tag
 from inspector._widgets.controls import Text, button, labelled, on_change, quietly, row, set_visible, styled

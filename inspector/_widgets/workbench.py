@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
+from inspector._core.errors import InspectorError
 from inspector._edit.editor import Editor
-from inspector._graph.errors import InspectorError
 from inspector._model.loading import ModelLike
 from inspector._views.html import tag
 from inspector._views.overlay import as_overlay, findings_overlay

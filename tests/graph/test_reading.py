@@ -10,9 +10,9 @@ import pytest
 from onnx import helper
 
 import inspector as oi
+from inspector._files.reading import read_weightless
+from inspector._files.wire import field_head
 from inspector._graph import limits
-from inspector._graph.reading import read_weightless
-from inspector._graph.wire import field_head
 from tests.samples import SAMPLES, dense, save_external, weights
 from tests.support import parse
 

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import inspector as oi
-from inspector._graph import writing
-from inspector._graph.frames import frame, write_csv
+from inspector._files import writing
+from inspector._files.frames import frame, write_csv
 from tests.samples import SAMPLES, dense, same_model, save_external, weights
 
 PAIR = ["m.onnx", "m.onnx.data"]

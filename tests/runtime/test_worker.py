@@ -14,8 +14,8 @@ import psutil
 import pytest
 
 import inspector as oi
-from inspector._graph.errors import Cancelled
-from inspector._graph.progress import watching
+from inspector._core.errors import Cancelled
+from inspector._core.progress import watching
 from inspector._runtime import process
 from tests.support import parse
 

@@ -3,7 +3,7 @@ import threading
 import pytest
 
 import inspector as oi
-from inspector._graph.progress import report
+from inspector._core.progress import report
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
 from tests.widgets.driving import HOSTILE, message, upsampler, words

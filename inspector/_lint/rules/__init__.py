@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterable
 
-from inspector._graph.findings import Finding
+from inspector._core.findings import Finding
 from inspector._lint.rules import dataflow, declarations, masks, quantization, waste, weights
 from inspector._lint.subject import Subject
 

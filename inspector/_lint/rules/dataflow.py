@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from inspector._graph.chance import draws
-from inspector._graph.edits import Edit
-from inspector._graph.findings import Finding
+from inspector._core.edits import Edit
+from inspector._core.findings import Finding
+from inspector._graph.randomness import draws
 from inspector._lint.subject import Subject
 
 _EVAL = "Call module.eval() before the export."

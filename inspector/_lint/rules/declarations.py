@@ -3,9 +3,9 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
 
-from inspector._graph.edits import Edit
-from inspector._graph.errors import listing
-from inspector._graph.findings import Finding
+from inspector._core.edits import Edit
+from inspector._core.errors import listing
+from inspector._core.findings import Finding
 from inspector._graph.graph import Node
 from inspector._graph.types import Dim, TensorType
 from inspector._lint.subject import Subject

@@ -5,8 +5,8 @@ from functools import cache
 
 import numpy as np
 
-from inspector._graph.errors import InspectorError, listing
-from inspector._graph.findings import Finding
+from inspector._core.errors import InspectorError, listing
+from inspector._core.findings import Finding
 from inspector._graph.graph import Graph, Node
 from inspector._graph.types import is_float, numpy_dtype
 from inspector._lint.subject import Subject

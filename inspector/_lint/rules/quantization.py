@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from inspector._graph.edits import Edit
-from inspector._graph.errors import listing
-from inspector._graph.findings import Finding
+from inspector._core.edits import Edit
+from inspector._core.errors import listing
+from inspector._core.findings import Finding
 from inspector._graph.graph import Node
 from inspector._lint.subject import Subject
 

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from onnx import TensorProto
 
-from inspector._graph.edits import Edit
-from inspector._graph.errors import listing
-from inspector._graph.findings import Finding
+from inspector._core.edits import Edit
+from inspector._core.errors import listing
+from inspector._core.findings import Finding
+from inspector._core.progress import report
 from inspector._graph.graph import Graph, Node
-from inspector._graph.progress import report
 from inspector._graph.sources import reference_of
 from inspector._graph.storage import raw_size
 from inspector._graph.types import bytes_text, element_bits, is_float, numpy_dtype

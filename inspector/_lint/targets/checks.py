@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from inspector._graph.edits import Edit
-from inspector._graph.findings import Finding, Severity
+from inspector._core.edits import Edit
+from inspector._core.findings import Finding, Severity
 from inspector._graph.graph import Node
 from inspector._graph.schema import attribute_specs, effective_attributes, input_names
 from inspector._graph.types import dtype_name

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.edits import Edit
+from inspector._core.findings import Finding
 from inspector._edit.apply import apply_edits
-from inspector._graph.edits import Edit
-from inspector._graph.findings import Finding
 from inspector._graph.graph import Node
 from inspector._graph.schema import effective_attributes
 from inspector._graph.types import numpy_dtype

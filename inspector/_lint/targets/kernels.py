@@ -7,7 +7,7 @@ from typing import Any
 
 from onnx import TensorProto
 
-from inspector._graph.errors import InspectorError, listing
+from inspector._core.errors import InspectorError, listing
 from inspector._graph.graph import Node
 from inspector._graph.schema import onnx_schema
 from inspector._lint.subject import Subject

@@ -3,7 +3,6 @@
 import codecs
 import os
 import re
-import tomllib
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -11,10 +10,11 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
+import tomllib
 from onnx import TensorProto, defs
 
-from inspector._graph.atomic import user_path
-from inspector._graph.errors import InspectorError, listing
+from inspector._core.errors import InspectorError, listing
+from inspector._files.atomic import user_path
 from inspector._graph.schema import AttributeSpec, attribute_specs, input_names, operator_schema
 from inspector._graph.schema_values import is_allowed
 from inspector._graph.types import dtype_name

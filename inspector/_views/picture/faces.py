@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto
 from onnx.numpy_helper import to_array
 
-from inspector._graph.errors import counted
+from inspector._core.errors import counted
 from inspector._graph.graph import Node
 from inspector._graph.modules import source_line
 from inspector._graph.schema import input_names

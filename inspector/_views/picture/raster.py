@@ -15,7 +15,7 @@ from matplotlib.patches import BoxStyle
 from matplotlib.path import Path
 from matplotlib.transforms import Affine2D
 
-from inspector._graph.errors import InspectorError
+from inspector._core.errors import InspectorError
 from inspector._views.picture.palette import text_width
 
 _LONGEST_SIDE, _MOST_PIXELS, _LEAST_SCALE = 32000, 60e6, 0.6

@@ -1,0 +1,1 @@
+"""From a verdict to a culprit and a cause."""

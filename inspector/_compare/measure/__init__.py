@@ -1,0 +1,1 @@
+"""Running both sides, pairing their outputs, and judging them."""

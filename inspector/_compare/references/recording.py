@@ -1,0 +1,184 @@
+"""A run of a PyTorch module, stored so that comparing needs no PyTorch.
+
+The file is a zip archive: `recording.json` and one entry of raw little-endian bytes per buffer. Nothing is pickled.
+"""
+
+from __future__ import annotations
+
+import json
+import math
+import os
+import zipfile
+from collections.abc import Iterator, Mapping
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from inspector._compare.references.kinds import FunctionReference
+from inspector._compare.references.sample import Sample, call_arguments
+from inspector._core.errors import InspectorError
+from inspector._core.steps import Ref, Run, Step
+from inspector._files.atomic import atomic_file, user_path
+from inspector._runtime.arrays import opened
+from inspector._runtime.memory import Memory, budget_for
+from inspector._runtime.store import ValueStore
+
+FORMAT, VERSION = "onnx-inspector recording", 1
+_INDEX = "recording.json"
+_NOTES = ("training", "random", "escapes")
+
+
+class Recording:
+    """Inputs, outputs and all values between. Give it to `oi.compare` as the reference."""
+
+    def __init__(self, run: Run) -> None:
+        self._run = run
+
+    @property
+    def inputs(self) -> dict[str, np.ndarray]:
+        """By position ("0") or keyword, in order."""
+        steps = (step for step in self._run.steps if step.op == "input")
+        return {step.name: np.array(value) for step in steps if (value := self._run.value(step)) is not None}
+
+    @property
+    def outputs(self) -> dict[str, np.ndarray]:
+        """By position or key, in order."""
+        return dict(self._run.outputs)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        run = self._run
+        entries = {
+            key: f"values/{number}"
+            for number, key in enumerate(dict.fromkeys(s.buffer for s in run.steps))
+            if key and key in run.buffers
+        }
+        outputs = [
+            {"path": key, "entry": f"outputs/{number}", "dtype": value.dtype.name, "shape": value.shape}
+            for number, (key, value) in enumerate(run.outputs.items())
+        ]
+        steps = [_encoded(replace(step, buffer=entries.get(step.buffer or ""))) for step in run.steps]
+        index = {"format": FORMAT, "version": VERSION, "outputs": outputs, "steps": steps}
+        index |= {name: getattr(run, name) for name in _NOTES}
+        with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
+            archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, allow_nan=False), zipfile.ZIP_DEFLATED)
+            for key, entry in entries.items():
+                archive.writestr(zipfile.ZipInfo(entry), run.buffers[key].tobytes())
+            for output, value in zip(outputs, run.outputs.values()):
+                archive.writestr(zipfile.ZipInfo(str(output["entry"])), value.tobytes())
+        return user_path(path)
+
+    def __repr__(self) -> str:
+        outputs = ", ".join(f"{key}: {value.dtype} {value.shape}" for key, value in self._run.outputs.items())
+        return f"Recording of {len(self._run.steps):,} tensors, with the outputs {outputs}"
+
+
+def record(module: Any, inputs: Any, *, weights: bool = True, memory: Memory = None) -> Recording:
+    """Run the module once and keep all that it computed. Without its `weights`, wrong ones cannot be restored."""
+    if not (callable(module) or hasattr(module, "graph_signature")) or isinstance(module, type):
+        raise InspectorError(f"record takes a PyTorch module or function, not a {type(module).__name__}.")
+    reference, store = FunctionReference(module), ValueStore(budget_for(memory).store)
+    run = reference.run(Sample(call_arguments(reference.function, opened(inputs))[0], {}, {}), store)
+    for key in {step.buffer for step in run.steps if step.buffer and not step.varies}:
+        if not weights:
+            store.pop(key, None)  # what is computed from weights alone gives them away too
+        elif key not in store:
+            store[key] = run.buffers[key].copy()
+    return Recording(replace(run, buffers=store))
+
+
+def is_recording(path: str | os.PathLike[str]) -> bool:
+    try:
+        with zipfile.ZipFile(user_path(path)) as archive:
+            return _INDEX in archive.namelist()
+    except (OSError, zipfile.BadZipFile):
+        return os.fspath(path).endswith(".recording")
+
+
+def load_recording(path: str | os.PathLike[str]) -> Recording:
+    """Open what `Recording.save` wrote. Values are read when they are needed."""
+    file = user_path(path)
+    try:
+        archive = zipfile.ZipFile(file)
+        index = json.loads(archive.read(_INDEX))
+        if index["format"] != FORMAT:
+            raise ValueError("it has another format")
+        if index["version"] > VERSION:
+            raise InspectorError(
+                f"{file} has version {index['version']} of the format. Upgrade onnx-inspector to open it."
+            )
+        buffers = _Entries(archive, file)
+        outputs = {
+            o["path"]: buffers[o["entry"]].view(_dtype(o["dtype"])).reshape(o["shape"]) for o in index["outputs"]
+        }
+        steps = tuple(_decoded(number, step, buffers) for number, step in enumerate(index["steps"]))
+        return Recording(Run(outputs, steps, buffers, *(tuple(map(str, index[name])) for name in _NOTES)))
+    except OSError as error:
+        raise InspectorError(f"Cannot read {file}: {error.strerror or error}.") from None
+    except (zipfile.BadZipFile, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+        raise InspectorError(
+            f"{file} is not a recording, or is damaged ({error}). Make one with oi.record(module, inputs).save(path)."
+        ) from None
+
+
+class _Entries(Mapping[str, np.ndarray]):
+    """The archive's buffers. The last one is kept, since views of it come one after another."""
+
+    def __init__(self, archive: zipfile.ZipFile, path: Path) -> None:
+        self._archive, self._path, self._last = archive, path, ("", np.empty(0, np.uint8))
+        self.sizes = {e.filename: e.file_size for e in archive.infolist() if e.compress_type == zipfile.ZIP_STORED}
+
+    def __getitem__(self, entry: str) -> np.ndarray:
+        last = self._last
+        if entry != last[0] and self.sizes[entry] >= 0:
+            try:
+                last = self._last = entry, np.frombuffer(self._archive.read(entry), np.uint8)
+            except (OSError, EOFError, zipfile.BadZipFile) as error:
+                raise InspectorError(f"{self._path} is damaged, or changed since it was opened ({error}).") from None
+        return last[1]
+
+    def __contains__(self, entry: object) -> bool:
+        return entry in self.sizes
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.sizes)
+
+    def __len__(self) -> int:
+        return len(self.sizes)
+
+
+def _encoded(value: Any) -> Any:
+    if isinstance(value, Step):
+        stored = {field.name: getattr(value, field.name) for field in fields(Step) if field.name != "index"}
+        return stored | {"arguments": {name: _encoded(item) for name, item in value.arguments.items()}}
+    if isinstance(value, Ref):
+        return {"step": value.index}
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    return [_encoded(item) for item in value] if isinstance(value, tuple) else value
+
+
+def _dtype(name: str) -> np.dtype:
+    if (dtype := np.dtype(str(name))).hasobject or dtype.fields:
+        raise ValueError(f"{name!r} is no type of number")
+    return dtype
+
+
+def _decoded(index: int, stored: dict[str, Any], buffers: _Entries) -> Step:
+    def argument(value: Any) -> Any:
+        if isinstance(value, dict):
+            return Ref(int(value["step"])) if "step" in value else float(value["float"])
+        return tuple(map(argument, value)) if isinstance(value, list) else value
+
+    arguments = {name: argument(value) for name, value in stored["arguments"].items()}
+    layout = {key: tuple(map(int, stored[key])) for key in ("shape", "strides")}
+    parts: dict[str, Any] = {**stored, **layout, "arguments": arguments}
+    step = Step(index, **parts)
+    if not all(0 <= read < index for read in step.reads) or min((*step.shape, *step.strides, step.offset or 0)) < 0:
+        raise ValueError(f"step {index} is not valid")
+    if step.buffer is not None and step.size:
+        last = step.offset + sum((size - 1) * stride for size, stride in zip(step.shape, step.strides, strict=True))  # type: ignore[operator]
+        if (last + 1) * _dtype(step.dtype).itemsize > buffers.sizes[step.buffer]:
+            raise ValueError(f"step {index} lies outside its buffer")
+    return step

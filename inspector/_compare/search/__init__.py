@@ -1,0 +1,1 @@
+"""Changes to the graph, and trying them on cached values."""

@@ -1,0 +1,284 @@
+"""Saving a model. Weights are streamed, and at every moment the files on disk are one whole model."""
+
+import io
+import itertools
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import IO
+
+from google.protobuf.message import EncodeError
+from onnx import ModelProto, TensorProto
+
+from inspector._core.errors import InspectorError
+from inspector._core.progress import report
+from inspector._files.atomic import atomic_file, check_target, write_atomically
+from inspector._files.external import entries_of, extent, is_hub_blob
+from inspector._files.identify import starts_like_a_model
+from inspector._files.reading import read_weightless
+from inspector._files.strings import restore_stray_bytes
+from inspector._files.textual import as_text, format_by_name
+from inspector._files.wire import PAYLOAD_FIELDS, Field, Malformed, Piece, Rewriter, Span, field_head
+from inspector._graph.document import Document
+from inspector._graph.limits import PROTOBUF_BYTES
+from inspector._graph.sources import INLINE_BYTES, FileSource, Form, MissingSource, Source, point_at, reference_of
+from inspector._graph.storage import stored_tensors
+
+_MARK = uuid.uuid4().hex.encode()  # raw_data that starts with this stands for a weight's data
+_Entries = tuple[tuple[str, str], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class _Weight:
+    """A tensor of the proto that is being written, and where its data is now."""
+
+    tensor: TensorProto
+    span: Span
+    form: Form | None
+
+    @property
+    def source(self) -> Source:
+        return self.span.source
+
+    @property
+    def entries(self) -> _Entries:
+        """Its external_data in the file that it came from."""
+        return self.form.external if self.form else ()
+
+    @property
+    def location(self) -> str:
+        return dict(self.entries).get("location", "")
+
+    @property
+    def field(self) -> int:
+        return PAYLOAD_FIELDS[self.form.field if self.form else "raw_data"]
+
+    def unlink(self) -> None:
+        """Make the tensor one that holds its data, though it does not yet."""
+        self.tensor.ClearField("external_data")
+        self.tensor.ClearField("data_location")
+        if self.form and self.form.says_default:
+            self.tensor.data_location = TensorProto.DEFAULT
+
+    def point_back(self) -> None:
+        self.tensor.ClearField("external_data")
+        for key, value in self.entries:
+            self.tensor.external_data.add(key=key, value=value)
+
+
+def _skeleton(document: Document) -> tuple[ModelProto, list[_Weight]]:
+    proto, weights = document.skeleton(), []
+    if document.escaped:
+        restore_stray_bytes(proto)
+    for tensor, _, _ in stored_tensors(proto):
+        if reference := reference_of(tensor):
+            key, offset, length = reference
+            source = document.sources[key]
+            weights.append(_Weight(tensor, Span(offset, length, source), source.forms.get(offset)))
+    return proto, weights
+
+
+def whole_proto(document: Document) -> ModelProto:
+    """A new proto that holds all its weights."""
+    proto, weights = _skeleton(document)
+    for weight in weights:
+        data = weight.source.read(weight.span.offset, weight.span.length)
+        weight.unlink()
+        if weight.field == PAYLOAD_FIELDS["raw_data"]:
+            weight.tensor.raw_data = data
+        else:
+            weight.tensor.MergeFromString(field_head(weight.field, len(data)) + data)
+    return proto
+
+
+def write_file(document: Document, target: Path, external_data: bool | None = None) -> None:
+    """`external_data=None` keeps weights inside or outside the file as they were, as far as 2 GB allow."""
+    _check_place(document, target)
+    if form := format_by_name(target):
+        if external_data or sum(len(weight.span) for weight in _skeleton(document)[1]) > PROTOBUF_BYTES // 8:
+            raise InspectorError(f"{target.name} names a text format, which is for small, whole models. Use .onnx.")
+        write_atomically(target, as_text(whole_proto(document), form))
+        return
+    proto, weights = _skeleton(document)
+    missing = [weight for weight in weights if isinstance(weight.source, MissingSource)]
+    present = [weight for weight in weights if not isinstance(weight.source, MissingSource)]
+    for weight in missing:
+        source = weight.span.source
+        if external_data is False or source.folder is None or source.folder.resolve() != target.parent.resolve():
+            raise InspectorError(f"{source.problem} Without them the model can only be saved in its own folder.")
+        weight.point_back()
+    outside = _outside(present, len(_serialized(proto)), external_data)
+    model = _ModelFile(proto, set(present).difference(outside), target)
+    if outside:
+        _write_pair(model, outside, reserved={weight.location for weight in missing})
+    else:
+        model.write()
+
+
+def _check_place(document: Document, target: Path) -> None:
+    check_target(target)
+    if is_hub_blob(target):
+        raise InspectorError(f"{target} is a blob of a Hugging Face cache, which others share. Save somewhere else.")
+    for source in document.sources.values():
+        if isinstance(source, FileSource) and source.is_at(target) and any(f.external for f in source.forms.values()):
+            raise InspectorError(f"{target} is this model's weights file. Give the model's own name, ending in .onnx.")
+
+
+def _outside(weights: list[_Weight], graph_bytes: int, external_data: bool | None) -> list[_Weight]:
+    """The weights that go into the weights file."""
+    outside = []
+    if external_data is None and any(weight.entries for weight in weights):
+        outside = [weight for weight in weights if weight.entries or weight.form is None]
+    size = graph_bytes + sum(len(weight.span) for weight in set(weights).difference(outside))
+    if size > PROTOBUF_BYTES and external_data is False:
+        raise InspectorError(f"The model takes {size:,} bytes, and one ONNX file holds 2 GiB. Leave external_data out.")
+    return weights if external_data or size > PROTOBUF_BYTES else outside
+
+
+def _serialized(proto: ModelProto) -> bytes:
+    try:
+        return proto.SerializeToString()
+    except (EncodeError, ValueError) as error:
+        raise InspectorError("The graph is over 2 GiB even without its weights, which ONNX cannot store.") from error
+
+
+class _ModelFile:
+    """Writes the proto, with each weight's data in the place of its mark."""
+
+    def __init__(self, proto: ModelProto, inside: Iterable[_Weight], target: Path) -> None:
+        self._proto, self.target = proto, target
+        self._weights = {_MARK + str(number).encode(): weight for number, weight in enumerate(inside)}
+        for mark, weight in self._weights.items():
+            weight.unlink()
+            weight.tensor.raw_data = mark
+
+    def write(self) -> None:
+        data = _serialized(self._proto)
+
+        def with_data(fields: list[Field]) -> list[Piece]:
+            (mark,) = (field for field in fields if field.number == PAYLOAD_FIELDS["raw_data"])
+            weight = self._weights[data[mark.body : mark.end]]
+            before = b"".join(data[f.start : f.end] for f in fields if f.number < weight.field and f is not mark)
+            after = b"".join(data[f.start : f.end] for f in fields if f.number >= weight.field and f is not mark)
+            return [before, field_head(weight.field, len(weight.span)), weight.span, after]
+
+        rewriter = Rewriter(io.BytesIO(data), lambda field: data.find(_MARK, field.body, field.end) >= 0, with_data)
+        pieces = [
+            data[piece.offset : piece.offset + piece.length] if isinstance(piece, Span) and not piece.source else piece
+            for piece in rewriter.pieces(len(data))
+        ]
+        with atomic_file(self.target) as file:
+            _stream(pieces, file, self.target)
+
+
+def _stream(pieces: list[Piece], file: IO[bytes], path: Path) -> None:
+    total = sum(map(len, pieces))
+    for piece in pieces:
+        for chunk in piece.source.chunks(piece.offset, piece.length) if isinstance(piece, Span) else (piece,):
+            report(f"Saving {path.name}", file.tell(), total)
+            file.write(chunk)
+
+
+def _write_pair(model: _ModelFile, weights: list[_Weight], reserved: set[str]) -> None:
+    """Two files cannot be renamed at once, so the weights never go where the model on disk points.
+
+    They are written under a free name, and renaming the model switches to them. If the old model had a weights file to
+    itself, that is then unused: it gets a copy of the new weights, and the model is switched back to the old name.
+    """
+    target, folder = model.target, model.target.parent
+    old = _references(target) or {}
+    if {w.entries for w in weights} == {entries for entries, size in old.items() if size >= INLINE_BYTES} and all(
+        isinstance(w.source, FileSource) and w.source.is_at(folder / w.location) for w in weights
+    ):  # only the graph was edited
+        for weight in weights:
+            weight.point_back()
+        model.write()
+        return
+    pieces, offsets = _laid_out(weight.span for weight in weights)
+
+    def switch_to(name: str) -> None:
+        for weight in weights:
+            point_at(weight.tensor, name, offsets[weight.span], len(weight.span))
+        model.write()
+
+    reserved = {os.path.normpath(name) for name in reserved}
+    names = (f"{target.name}.{number}.data" if number else f"{target.name}.data" for number in itertools.count())
+    taken = reserved | _locations(old)
+    own = None if reserved else _own_weights_file(target, old)
+    free = next(name for name in names if name not in taken and not os.path.lexists(folder / name))
+    try:
+        with atomic_file(folder / free) as file:
+            _stream(pieces, file, folder / free)
+        switch_to(free)
+        with suppress(InspectorError):  # the model is saved, and only the name of its weights file is still to do
+            if own:
+                with (folder / free).open("rb") as written, atomic_file(folder / own) as file:
+                    shutil.copyfileobj(written, file, 8 << 20)
+                switch_to(own)
+    finally:
+        now = _references(target)
+        if now is not None and free not in _locations(now):
+            (folder / free).unlink(missing_ok=True)
+
+
+def _laid_out(spans: Iterable[Span]) -> tuple[list[Piece], dict[Span, int]]:
+    """The content of a weights file, and where each span lies in it. Weights that shared their bytes still do."""
+    pieces: list[Piece] = []
+    offsets, end = {}, 0
+    for span in dict.fromkeys(spans):
+        padding = -end % (4096 if len(span) >= 1 << 20 else 64)
+        pieces += [bytes(padding), span]
+        offsets[span] = end + padding
+        end += padding + len(span)
+    return pieces, offsets
+
+
+def _references(path: Path) -> dict[_Entries, int] | None:
+    """The size of each external tensor of the model at this path. None where that could not be found out."""
+    try:
+        with path.open("rb") as file:
+            proto = read_weightless(file, os.fstat(file.fileno()).st_size)
+        external = [s for s in stored_tensors(proto) if s.tensor.data_location == TensorProto.EXTERNAL]
+        return {entries_of(tensor): extent(name, tensor)[2] or 0 for tensor, name, _ in external}
+    except (FileNotFoundError, Malformed):
+        return {}
+    except (OSError, InspectorError):
+        return None
+
+
+def _locations(references: Iterable[_Entries]) -> set[str]:
+    return {os.path.normpath(str(dict(entries).get("location", ""))) for entries in references}
+
+
+def _own_weights_file(target: Path, references: dict[_Entries, int]) -> str | None:
+    """The name of the one weights file of the model at `target`, unless another model in the folder uses it too."""
+    locations = _locations(references)
+    if len(locations) != 1 or target.is_symlink():
+        return None
+    (name,) = locations
+    path = target.parent / name
+    if path.is_symlink() or path == target or os.path.basename(name) != name or not path.is_file():
+        return None
+    named_after = name.startswith(target.stem) and name.endswith("data")
+    if not named_after and not 0.9 <= sum(references.values()) / max(path.stat().st_size, 1) <= 1:
+        return None  # a model can point at any file in its folder, which does not make the file its own
+    for theirs in map(_references, _neighbours(target)):
+        used = (os.path.realpath(target.parent / other) for other in _locations(theirs or ()) if "\0" not in other)
+        if theirs is None or os.path.realpath(path) in used:
+            return None
+    return name
+
+
+def _neighbours(target: Path) -> Iterator[Path]:
+    """The other models in the folder, under whatever name."""
+    for path in target.parent.iterdir():
+        if os.path.isfile(path) and path.resolve() != target.resolve():
+            head = b""
+            with suppress(OSError), path.open("rb") as file:
+                head = file.read(3)
+            if path.suffix == ".onnx" or starts_like_a_model(head):
+                yield path
