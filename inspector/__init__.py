@@ -21,6 +21,7 @@ _HOMES = {
     "diff": "_edit.diff",
     "draw": "_views.drawing",
     "drift": "_compare.drift",
+    "evaluate": "_accuracy.evaluate",
     "explore": "_widgets.workbench",
     "lint": "_lint.lint",
     "load": "_model.loading",
@@ -30,9 +31,11 @@ _HOMES = {
     "plan_recompute": "_memory.recompute",
     "profile": "_profile.profile",
     "record": "_compare.references.recording",
+    "recover": "_accuracy.recover",
     "repair": "_compare.repair",
     "report": "_views.report",
     "run": "_runtime.run",
+    "shadow": "_shadow.shadow",
     "step": "_runtime.stepper",
     "sweep": "_compare.sweep",
     "trace": "_runtime.trace",
@@ -40,6 +43,8 @@ _HOMES = {
 __all__ = list(_HOMES)
 
 if TYPE_CHECKING:
+    from inspector._accuracy.evaluate import evaluate as evaluate
+    from inspector._accuracy.recover import recover as recover
     from inspector._compare.compare import compare as compare
     from inspector._compare.drift import drift as drift
     from inspector._compare.references.recording import load_recording as load_recording
@@ -63,6 +68,7 @@ if TYPE_CHECKING:
     from inspector._runtime.run import run as run
     from inspector._runtime.stepper import step as step
     from inspector._runtime.trace import trace as trace
+    from inspector._shadow.shadow import shadow as shadow
     from inspector._views.drawing import draw as draw
     from inspector._views.report import report as report
     from inspector._widgets.workbench import explore as explore

@@ -6,8 +6,9 @@ import pytest
 
 import inspector as oi
 
-NAMES = """Edit Editor Finding InspectorError Model Runtime check_shapes compare diff draw drift explore lint load
-load_recipe load_recording plan_memory plan_recompute profile record repair report run step sweep trace"""
+NAMES = """Edit Editor Finding InspectorError Model Runtime check_shapes compare diff draw drift evaluate explore lint
+load load_recipe load_recording plan_memory plan_recompute profile record recover repair report run shadow step sweep
+trace"""
 
 
 def test_the_public_names_are_these():
