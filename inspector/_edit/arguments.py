@@ -12,6 +12,8 @@ from inspector._core.errors import InspectorError
 from inspector._model.loading import load
 from inspector._model.model import Model
 
+TAKE_A_MODEL = ("chain", "splice")  # as their first argument
+
 
 def frozen_edit(edit: Edit) -> Edit:
     """The edit with only None, bool, int, float, str, tuples, dicts, read-only arrays and Models in it."""
@@ -19,7 +21,7 @@ def frozen_edit(edit: Edit) -> Edit:
         raise InspectorError(f"Expected an oi.Edit, and got {type(edit).__name__}. A finding's edits are in its .fix.")
     if not isinstance(edit.args, list | tuple) or not isinstance(edit.options, Mapping):
         raise InspectorError("An Edit takes a tuple of arguments and a dict of options: Edit('remove', ('name',), {}).")
-    args = (load(edit.args[0]), *edit.args[1:]) if edit.method == "chain" and edit.args else edit.args
+    args = (load(edit.args[0]), *edit.args[1:]) if edit.method in TAKE_A_MODEL and edit.args else edit.args
     return Edit(edit.method, _frozen(args), _frozen(edit.options))
 
 

@@ -1,19 +1,18 @@
 """Cutting a part out of a model, and joining two models."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any
 
 from inspector._core.errors import InspectorError, listing, unknown
 from inspector._edit.attributes import names_in
-from inspector._edit.cleanup import with_bodies
 from inspector._edit.interface import cut_at, declaration, main_tensor
+from inspector._edit.joining import apart, fits
 from inspector._edit.opset import set_opset
 from inspector._edit.patch import Patch
 from inspector._edit.renaming import defined_names, unused_name, with_tensors_renamed
 from inspector._edit.simplify import remove_unused
-from inspector._graph.document import Document, Function
-from inspector._graph.graph import Graph, Node, copied
+from inspector._graph.document import Document
+from inspector._graph.graph import Graph, copied
 from inspector._model.model import Model
 
 
@@ -42,7 +41,7 @@ def chain(patch: Patch, other: Model, /, *, connect: Any = None) -> None:
     for part in (patch, second):
         if part.document.opsets.get("", opset) != opset:
             set_opset(part, opset)
-    first, last = patch.document, _apart(second.document, patch.document)
+    first, last = patch.document, apart(second.document, patch.document)
     ours, theirs = _separate_names(first.graph, last.graph, links)
     head, tail = with_tensors_renamed(first.graph, ours), with_tensors_renamed(last.graph, theirs)
     fed = {ours.get(name, name) for name in links.values()}
@@ -83,10 +82,7 @@ def _links(first: Patch, second: Patch, connect: Any) -> dict[str, str]:
         if target not in inputs:
             raise unknown("input", target, inputs, where="in the other model")
         made, taken = first.type(first.document.graph, main_tensor(first, source)), second.model._type(target)
-        sizes = zip(made.shape or (), taken.shape or ())
-        is_other_size = any(isinstance(a, int) and isinstance(b, int) and a != b for a, b in sizes)
-        is_other_rank = None not in (made.shape, taken.shape) and len(made.shape or ()) != len(taken.shape or ())
-        if is_other_size or is_other_rank or (made.elem_type and made.dtype != taken.dtype):
+        if not fits(made, taken):
             raise InspectorError(
                 f"{source!r} is {made}, and the other model's input {target!r} takes {taken}. "
                 "Append a Cast or a Reshape first, or change that model's input shapes."
@@ -107,38 +103,6 @@ def _separate_names(first: Graph, last: Graph, links: Mapping[str, str]) -> tupl
     first_names = {name: unused_name(name, taken) for name in yielding}
     last_names = {name: unused_name(name, taken) for name in clashes if name not in first_names}
     return first_names, last_names | {target: first_names.get(source, source) for target, source in links.items()}
-
-
-def _apart(document: Document, other: Document) -> Document:
-    """The document with names for its nodes, its functions and its bodies' tensors that the other does not use."""
-    node_names = {*other.nodes, *document.nodes}
-    function_names = {function.header.name for function in (*other.functions, *document.functions)}
-    theirs = {(function.header.domain, function.header.name) for function in other.functions}
-    ours = dict.fromkeys((function.header.domain, function.header.name) for function in document.functions)
-    ops = {key: unused_name(key[1], function_names) for key in ours if key in theirs}
-    outside = {name for graph in other.graph.graphs() for name in defined_names(graph)}
-    tensor_names = outside.union(*map(defined_names, document.graph.graphs()))
-
-    def renamed_node(node: Node) -> Node:
-        proto = copied(node.proto)
-        proto.op_type = ops.get((node.domain, node.op), node.op)
-        if node.name in other.nodes:
-            proto.name = unused_name(node.name, node_names)
-        return with_bodies(Node.of(proto, proto.name if node.name in other.nodes else node.name, node.bodies), body)
-
-    def renamed(graph: Graph) -> Graph:
-        return replace(graph, nodes=tuple(map(renamed_node, graph.nodes)))
-
-    def body(graph: Graph) -> Graph:  # a body may not repeat a name from outside
-        names = {name: unused_name(name, tensor_names) for name in sorted(defined_names(graph) & outside)}
-        return with_tensors_renamed(renamed(graph), names)
-
-    functions = []
-    for function in document.functions:
-        header = copied(function.header)
-        header.name = ops.get((header.domain, header.name), header.name)
-        functions.append(Function(header, renamed(function.graph)))
-    return replace(document, graph=renamed(document.graph), functions=tuple(functions))
 
 
 def _joined_header(first: Document, last: Document) -> Any:

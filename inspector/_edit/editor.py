@@ -280,6 +280,19 @@ class Editor:
         """Feed this model's outputs to another. `connect` maps tensors of this one to inputs of the other."""
         self._edit("chain", (other,), _set(connect=connect))
 
+    def splice(self, part: ModelLike, /) -> None:
+        """Compute some tensors with another model, in place of the nodes that compute them now.
+
+        The inputs of `part` are named as tensors of this model. Each of its outputs replaces this model's tensor of
+        the same name, for all readers and as an output. Nodes and weights that are no longer needed are dropped.
+        `part` is converted to this model's opset. If it needs a higher one, this model is raised to that.
+
+        >>> part = oi.Editor("float.onnx")
+        >>> part.extract(inputs="hidden", outputs="logits")
+        >>> editor.splice(part.model)
+        """
+        self._edit("splice", (part,))
+
 
 def _given(value: Any) -> tuple[Any, ...]:
     return () if value is None else (value,)

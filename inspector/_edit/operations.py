@@ -14,6 +14,7 @@ from inspector._edit import (
     precision,
     simplify,
     sizes,
+    splicing,
     transposes,
 )
 
@@ -34,6 +35,7 @@ _OPERATIONS: list[Callable[..., None]] = [
     interface.reorder_inputs,
     interface.reorder_outputs,
     compose.chain,
+    splicing.splice,
 ]
 # These leave every surviving tensor's type as it was, or see to the declarations themselves.
 _KEEPING: list[Callable[..., None]] = [

@@ -12,7 +12,7 @@ import numpy as np
 
 from inspector._core.edits import Edit
 from inspector._core.errors import InspectorError, unknown
-from inspector._edit.arguments import frozen_edit
+from inspector._edit.arguments import TAKE_A_MODEL, frozen_edit
 from inspector._edit.coercion import elem_type
 from inspector._edit.operations import OPERATIONS
 from inspector._files.atomic import user_path, write_atomically
@@ -73,8 +73,8 @@ def _edit(step: Mapping[str, Any]) -> Edit:
     if step["method"] not in OPERATIONS:
         raise unknown("edit", step["method"], OPERATIONS)
     args = _decoded(step.get("args", []))
-    if step["method"] == "chain" and not isinstance(args[0], Model):  # a recipe names no file to read
-        raise InspectorError("chain needs the other model inside the recipe.")
+    if step["method"] in TAKE_A_MODEL and not isinstance(args[0], Model):  # a recipe names no file to read
+        raise InspectorError(f"{step['method']} needs the other model inside the recipe.")
     return frozen_edit(Edit(step["method"], args, {key: _decoded(v) for key, v in step.get("options", {}).items()}))
 
 
@@ -90,7 +90,8 @@ def as_base64(data: bytes) -> str:
 def model_bytes(model: Model) -> bytes:
     if model.to_dict()["weight_bytes"] > PROTOBUF_BYTES:
         raise InspectorError(
-            "A chained model past 2 GB cannot go into a recipe or a script. Save it, and chain the file."
+            "A chained or spliced model over 2 GB cannot be stored in a recipe or a script. "
+            "Save the edited model instead, or save that part and give its path to the edit."
         )
     return model.to_proto().SerializeToString()
 
