@@ -60,6 +60,8 @@ def applied(model: Model, edits: Sequence[Edit], past: Past | None) -> tuple[Mod
         subject = repr(edits[0]) if past is None else _place(edits, _first_to_break(model, edits, made, errors[0]))
         raise InspectorError(f"{subject} would break the model. {' '.join(errors[:3])}{more} Nothing was changed.")
     check_cancelled()
+    if current is not model:
+        current._edits = (*model._edits, *made)
     return current, tuple(made)
 
 

@@ -15,6 +15,7 @@ from inspector._core.errors import InspectorError, counted
 from inspector._edit.apply import applied
 from inspector._edit.arguments import frozen_edit
 from inspector._edit.past import Past, bare
+from inspector._edit.quantization import calibration_feeds
 from inspector._graph.document import Document
 from inspector._graph.types import Dim
 from inspector._model.loading import ModelLike, load
@@ -31,6 +32,11 @@ class _State:
     edits: tuple[Edit, ...]
     document: Document
     model: weakref.ref[Model]
+    model_edits: tuple[Edit, ...]
+
+    @classmethod
+    def of(cls, model: Model, edits: tuple[Edit, ...]) -> _State:
+        return cls(edits, bare(model._document), weakref.ref(model), model._edits)
 
 
 class Editor:
@@ -38,7 +44,7 @@ class Editor:
 
     def __init__(self, model: ModelLike) -> None:
         self._original = self._model = load(model)
-        self._states = [_State((), bare(self._model._document), weakref.ref(self._model))]
+        self._states = [_State.of(self._model, ())]
         self._position = 0
         self._observers: list[Callable[[], None]] = []
         self._lock = threading.RLock()  # the workbench edits in a background thread
@@ -122,7 +128,7 @@ class Editor:
         self._notify()
 
     def _push(self, model: Model, edits: tuple[Edit, ...]) -> None:
-        self._states[self._position + 1 :] = [_State(edits, bare(model._document), weakref.ref(model))]
+        self._states[self._position + 1 :] = [_State.of(model, edits)]
         self._position, self._model = self._position + 1, model
 
     def _move(self, steps: int) -> bool:
@@ -131,7 +137,7 @@ class Editor:
             if not 0 <= position < len(self._states):
                 return False
             state = self._states[position]
-            self._model = state.model() or self._model._derive(bare(state.document))
+            self._model = state.model() or self._model._derive(bare(state.document), state.model_edits)
             self._position, state.model = position, weakref.ref(self._model)
         self._notify()
         return True
@@ -269,6 +275,33 @@ class Editor:
     def run_in_float32(self, nodes: Names, /) -> None:
         """Compute these nodes of a float16 model in float32."""
         self._edit("run_in_float32", (nodes,))
+
+    def quantize(
+        self,
+        *,
+        samples: Any = None,
+        per_channel: bool = True,
+        op_types: Names | None = None,
+        exclude: Names | None = None,
+        calibration: Literal["minmax", "percentile", "entropy"] = "minmax",
+        reduce_range: bool = True,
+    ) -> None:
+        """Convert to int8 with onnxruntime's quantiser: statically with `samples`, dynamically without.
+
+        samples: real inputs on which the ranges of activations are measured, such as a list or a DataLoader. A few
+            dozen are enough. They are stored in the edit, and so in recipes and scripts. Labels are ignored.
+        per_channel: give each output channel of a weight its own scale.
+        op_types: the operators to quantise. By default: layers with a weight, large embedding tables, and the
+            light operators between convolutions.
+        exclude: nodes that stay in float32.
+        calibration: how a range is chosen from the samples.
+        reduce_range: use 7 bits for weights. With all 8, sums overflow on x86 CPUs without VNNI.
+
+        >>> editor.quantize(samples=images[:32], exclude=["/head/Gemm"])
+        """
+        feeds = None if samples is None else calibration_feeds(self._model, samples)  # as arrays, for the record
+        options = _set(samples=feeds, op_types=op_types, exclude=exclude, per_channel=per_channel)
+        self._edit("quantize", (), {**options, "calibration": calibration, "reduce_range": reduce_range})
 
     # Parts of models
 

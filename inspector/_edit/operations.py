@@ -12,6 +12,7 @@ from inspector._edit import (
     nodes,
     opset,
     precision,
+    quantization,
     simplify,
     sizes,
     splicing,
@@ -53,6 +54,7 @@ _KEEPING: list[Callable[..., None]] = [
     sizes.make_batch_dynamic,
     precision.to_float16,
     precision.run_in_float32,
+    quantization.quantize,
     compose.extract,
 ]
 

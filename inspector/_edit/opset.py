@@ -41,14 +41,19 @@ def set_opset(patch: Patch, opset: int, /) -> None:
     patch.target_opset = None
     patch.commit()
     document = patch.document
-    header = _importing(document.header, opset)
-    needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
-    header.ir_version = max(header.ir_version, needed)
+    header = header_at_opset(document.header, opset)
     functions = tuple(Function(_importing(function.header, opset), function.graph) for function in document.functions)
     graph = document.graph
     if document.header.ir_version < 4 <= header.ir_version:  # a weight among the inputs would stop being a constant
         graph = replace(graph, inputs=graph.fed)
     patch.adopt(replace(document, header=header, functions=functions, graph=graph), sweep=False)
+
+
+def header_at_opset(header: ModelProto, opset: int) -> ModelProto:
+    header = _importing(header, opset)
+    needed = helper.find_min_ir_version_for([helper.make_opsetid("", opset)], ignore_unknown=True)
+    header.ir_version = max(header.ir_version, needed)
+    return header
 
 
 def _importing(header: ModelProto | FunctionProto, opset: int) -> Any:

@@ -10,7 +10,7 @@ from inspector._edit.checking import added_errors
 from inspector._edit.cleanup import sweep, without_weights
 from inspector._edit.interface import main_tensor
 from inspector._edit.joining import apart, fits
-from inspector._edit.opset import set_opset
+from inspector._edit.opset import header_at_opset, set_opset
 from inspector._edit.patch import Patch
 from inspector._edit.renaming import defined_names, unused_name, with_tensors_renamed
 from inspector._graph.document import Document
@@ -58,9 +58,12 @@ def _check_ends(patch: Patch, part: Graph) -> None:
 
 
 def _at_common_opset(patch: Patch, part: Model) -> Document:
-    """The part at the model's opset. Only if it cannot be written there is the model raised to the part's."""
+    """The part at the model's opset. The model takes the part's if the part needs it, or replaces every node."""
     ours, theirs = patch.document.opsets.get(""), part._document.opsets.get("")
     if not ours or not theirs or ours == theirs:
+        return part._document
+    if not _without(patch, part.outputs, part._document.graph).nodes and not patch.document.functions:
+        patch.adopt(replace(patch.document, header=header_at_opset(patch.document.header, theirs)), sweep=False)
         return part._document
     try:
         converted = Patch(part)

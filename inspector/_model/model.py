@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any
 import onnx
 
 from inspector._core import display
+from inspector._core.edits import Edit
 from inspector._core.errors import InspectorError, counted
 from inspector._core.findings import Finding
 from inspector._core.plain import plain
@@ -36,10 +37,13 @@ class Model:
         self._document = document
         self._path = path
         self._earlier = earlier
+        self._edits: tuple[Edit, ...] = ()  # made since the file was opened
 
-    def _derive(self, document: Document) -> Model:
+    def _derive(self, document: Document, edits: tuple[Edit, ...] | None = None) -> Model:
         """The model after an edit. It reuses the shapes that the edit did not reach."""
-        return Model(document, self._path, self.__dict__.get("_shapes", self._earlier))
+        model = Model(document, self._path, self.__dict__.get("_shapes", self._earlier))
+        model._edits = self._edits if edits is None else edits
+        return model
 
     @cached_property
     def _shapes(self) -> Shapes:

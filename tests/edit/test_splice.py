@@ -83,3 +83,9 @@ def test_splice_replays_from_recipe_and_script(tmp_path):
     names = {}
     exec(editor.to_script(), names)
     assert serialized(again.model) == serialized(names["editor"].model) == serialized(editor.model)
+
+
+def test_part_that_replaces_every_node_keeps_its_names_and_its_opset():
+    editor, whole = host(13), editor_of(HOST.replace("Relu", "Mish"), 18, w=V, v=W).model
+    editor.splice(whole)
+    assert not oi.diff(whole, editor.model)

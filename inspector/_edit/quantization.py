@@ -1,0 +1,175 @@
+"""A first int8 model. This module chooses the nodes and the settings, and onnxruntime's quantiser does the rest."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any
+
+from onnx import TensorProto
+
+from inspector._core.errors import InspectorError, listing, unknown
+from inspector._edit.attributes import names_in
+from inspector._edit.folding import fold_constants
+from inspector._edit.opset import set_opset
+from inspector._edit.patch import Patch
+from inspector._edit.quantizer import run_quantizer
+from inspector._graph.document import Document
+from inspector._graph.graph import Graph, Node, copied
+from inspector._graph.schema import operator_names
+from inspector._model.model import Model
+from inspector._runtime.inputs import prepare_inputs
+
+CALIBRATIONS = {"minmax": "MinMax", "percentile": "Percentile", "entropy": "Entropy"}
+_STATIC_OPSET = 13  # DequantizeLinear takes a scale per channel
+_DYNAMIC_OPSET = 11  # DynamicQuantizeLinear exists
+# The input that holds the weight, for each operator that has an integer kernel.
+_STATIC_LAYERS = {"Conv": 1, "MatMul": 1, "Gemm": 1, "Gather": 0}
+_DYNAMIC_LAYERS = {**_STATIC_LAYERS, "LSTM": 1, "Attention": 1}
+# Between two convolutions, these keep the tensor in int8 and so save two conversions.
+_BETWEEN_CONVOLUTIONS = frozenset(
+    """
+    Add AveragePool Clip Concat Flatten GlobalAveragePool LeakyRelu MaxPool Mul Pad Relu Resize Sigmoid Split
+    """.split()  # noqa: SIM905
+)
+_EMBEDDING_BYTES = 1 << 20  # a smaller table, such as of positions or anchors, saves too little to be worth its error
+
+
+def quantize(
+    patch: Patch,
+    *,
+    samples: Any = None,
+    per_channel: bool = True,
+    op_types: Any = None,
+    exclude: Any = (),
+    calibration: str = "minmax",
+    reduce_range: bool = True,
+) -> None:
+    if calibration not in CALIBRATIONS:
+        raise unknown("calibration method", calibration, CALIBRATIONS)
+    if samples is None and calibration != "minmax":
+        raise InspectorError(f"calibration={calibration!r} needs samples. Without them, ranges are found at run time.")
+    feeds = [] if samples is None else calibration_feeds(patch.model, samples)
+    excluded = {patch.document.node(name).name for name in names_in(exclude, "node")}
+    wanted = None if op_types is None else _operators(patch.document, op_types)
+    opset = _STATIC_OPSET if feeds else _DYNAMIC_OPSET
+    if patch.document.opsets.get("", opset) < opset:
+        set_opset(patch, opset)
+    fold_constants(patch)  # the quantiser takes only initializers for weights
+    nodes = _chosen(patch, wanted, excluded, is_static=bool(feeds))
+    options = _static_options(nodes, calibration) if feeds else _dynamic_options(nodes)
+    options |= {"per_channel": bool(per_channel), "reduce_range": bool(reduce_range)}
+    result = run_quantizer(patch.document, feeds, options) if nodes else patch.document
+    if _conversions(result) == _conversions(patch.document):
+        raise InspectorError(
+            f"There is nothing to quantise. It needs a float32 weight in {listing(wanted or _STATIC_LAYERS)}, outside "
+            "functions and the excluded nodes. If the model is already int8 or float16, start from its float32 export."
+        )
+    patch.adopt(_with_own_declarations(result, patch.document), sweep=False)
+
+
+def calibration_feeds(model: Model, samples: Any) -> list[dict[str, Any]]:
+    """Each sample as arrays by name. A label that follows the inputs, as a DataLoader gives it, is dropped."""
+    is_one = isinstance(samples, Mapping | str) or hasattr(samples, "shape") or not isinstance(samples, Iterable)
+    feeds = []
+    for number, sample in enumerate([samples] if is_one else samples):
+        if isinstance(sample, tuple | list) and len(sample) == 2 and isinstance(sample[0], Mapping | tuple | list):
+            sample = sample[0]
+        elif isinstance(sample, tuple | list) and len(sample) == len(model.inputs) + 1:
+            sample = tuple(sample[:-1])
+        try:
+            feeds.append(prepare_inputs(model, {} if sample is None else sample).copied_feeds())
+        except InspectorError as error:
+            raise InspectorError(f"Sample {number} does not fit the model. {error}") from None
+    if not feeds:
+        raise InspectorError("samples is empty. Give some real inputs, or leave it out to quantise dynamically.")
+    return feeds
+
+
+def _operators(document: Document, op_types: Any) -> list[str]:
+    present = {node.op for node in document.nodes.values()}
+    names = list(names_in(op_types, "operator"))
+    for name in names:
+        if name not in present and name not in operator_names("", None):
+            raise unknown("operator", name, sorted(present))
+    return names
+
+
+def _chosen(patch: Patch, wanted: list[str] | None, excluded: set[str], *, is_static: bool) -> list[Node]:
+    main = patch.document.graph
+    graphs = [main] if is_static else main.graphs()  # calibration cannot see into bodies
+    candidates = [(graph, node) for graph in graphs for node in graph.nodes if node.name not in excluded]
+    if wanted is not None:
+        return [node for _, node in candidates if node.op in wanted]
+    positions = _STATIC_LAYERS if is_static else _DYNAMIC_LAYERS
+    sizes = {node: size for graph, node in candidates if (size := _weight_bytes(patch, graph, node, positions))}
+    layers = [node for node, size in sizes.items() if node.op != "Gather" or size >= _EMBEDDING_BYTES]
+    if is_static:
+        return [*layers, *_between_convolutions(main, set(layers), excluded)]
+    # A dynamic convolution is slower than a float one. It is quantised only where the model would not shrink otherwise.
+    others = [node for node in layers if node.op != "Conv"]
+    return others if 2 * sum(sizes[node] for node in others) > sum(sizes.values()) else layers
+
+
+def _weight_bytes(patch: Patch, graph: Graph, node: Node, positions: Mapping[str, int]) -> int:
+    """The size of a layer's float32 weight, or 0 if the node is no such layer."""
+    if node.op not in positions or node.domain not in ("", "com.microsoft") or len(node.inputs) <= positions[node.op]:
+        return 0
+    name = node.inputs[positions[node.op]]
+    kind = patch.type(graph, name)
+    return int(kind.nbytes or 0) if patch.is_constant(graph, name) and kind.elem_type == TensorProto.FLOAT else 0
+
+
+def _between_convolutions(graph: Graph, layers: set[Node], excluded: set[str]) -> list[Node]:
+    """The light operators that get all their data from convolutions, and lead to another layer."""
+    made = {name for node in layers if node.op == "Conv" for name in node.outputs}
+    behind = []
+    for node in graph.ordered:
+        if node.op in _BETWEEN_CONVOLUTIONS and not node.domain and node.name not in excluded:
+            data = node.inputs if node.op in ("Add", "Concat", "Mul") else node.inputs[:1]
+            if made.issuperset(data):
+                behind.append(node)
+                made.update(node.outputs)
+    needed, between = {node.inputs[0] for node in layers}, []
+    for node in reversed(behind):
+        if not needed.isdisjoint(node.outputs):
+            between.append(node)
+            needed.update(node.inputs)
+    return between[::-1]
+
+
+def _static_options(nodes: list[Node], calibration: str) -> dict[str, Any]:
+    return {
+        "nodes_to_quantize": [node.name for node in nodes],
+        "op_types_to_quantize": sorted({node.op for node in nodes}),
+        "weight_type": "QInt8",
+        "calibrate_method": CALIBRATIONS[calibration],
+        "extra_options": {
+            "CalibStridedMinMax": 1,  # one sample at a time, so that memory is bounded and their shapes may differ
+            "OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"],  # their integer kernels can return floats
+        },
+    }
+
+
+def _dynamic_options(nodes: list[Node]) -> dict[str, Any]:
+    ops = {"MatMul" if node.op == "Gemm" else node.op for node in nodes}
+    return {
+        # The quantiser first turns a Gemm into a MatMul of this name and an Add.
+        "nodes_to_quantize": [f"{node.name}_MatMul" if node.op == "Gemm" else node.name for node in nodes],
+        "op_types_to_quantize": sorted(ops),
+        "weight_type": "QUInt8" if "Conv" in ops else "QInt8",  # older ConvInteger kernels take only uint8
+        "extra_options": {"EnableSubgraph": True},
+    }
+
+
+def _conversions(document: Document) -> int:
+    return sum("quantize" in node.op.lower() or node.op == "QAttention" for node in document.nodes.values())
+
+
+def _with_own_declarations(result: Document, original: Document) -> Document:
+    """The quantiser declares every tensor under made-up names of axes, and imports domains that it does not use."""
+    declared = tuple(value for value in original.graph.value_info if value.name in result.graph.producers)
+    graph = replace(result.graph, outputs=original.graph.outputs, value_info=declared)
+    header = copied(original.header)
+    header.ir_version = max(header.ir_version, result.header.ir_version)
+    used = {node.domain for node in result.nodes.values()} - original.opsets.keys()
+    header.opset_import.extend(entry for entry in result.header.opset_import if entry.domain in used)
+    return replace(result, graph=graph, header=header, escaped=original.escaped)
