@@ -15,11 +15,12 @@ from inspector._core.progress import report
 from inspector._graph.document import Document
 from inspector._graph.graph import Node
 from inspector._graph.randomness import draws
-from inspector._runtime.failure import Failure, names_in, readable
+from inspector._runtime.backends.protocol import Complaint, FailureKind
+from inspector._runtime.failure import Failure
 from inspector._runtime.float16 import narrowing, twin_of, uses_float16, widening
 from inspector._runtime.memory import Memory, budget_for
-from inspector._runtime.options import Runtime, resolved
-from inspector._runtime.process import Clock, Killed, OutOfMemory, RunFailed, TimedOut, ask
+from inspector._runtime.options import Runtime, is_onnxruntime, resolved, title
+from inspector._runtime.process import Clock, Killed, OutOfMemory, RunFailed, TimedOut, ask, complaint_from
 from inspector._runtime.segments import Packed, pack_nodes, pack_whole, weight_bytes
 from inspector._runtime.store import ValueStore
 from inspector._runtime.values import parse_type, size_of, type_of
@@ -35,9 +36,15 @@ class Execution:
 
     values: Mapping[str, np.ndarray]
     failure: Failure | None = None
-    notes: tuple[str, ...] = ()  # one for each way in which this was not a plain onnxruntime run
-    refusal: str | None = None  # what onnxruntime said of the whole model as it is, where it then ran another way
+    notes: tuple[str, ...] = ()  # one for each way in which this was not a plain run
+    refusal: str | None = None  # what the runtime said of the whole model as it is, where it then ran another way
     fallback_nodes: tuple[str, ...] = ()  # those that onnx.reference ran
+    refusal_kind: FailureKind | None = None
+
+    @property
+    def rejected_as_invalid(self) -> bool:
+        """The runtime calls the file invalid, though its nodes run. What it merely lacks does not count."""
+        return self.refusal_kind is FailureKind.INVALID and not self.fallback_nodes
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -59,7 +66,7 @@ def execute(
     """Run the nodes (default: the graph), and return the `keep` tensors (default: all that they make) in `store`.
 
     What the nodes do not make is read from `values`, else from the document's weights and Constant nodes. Where only
-    the graph's own outputs are wanted, and memory is no concern or the optimiser is on, onnxruntime gets the model
+    the graph's own outputs are wanted, and memory is no concern or the optimiser is on, the runtime gets the model
     as its file has it. `store_float16` rounds to float16 after every node, where the CPU would go on in float32.
     """
     runtime, budget, graph = resolved(runtime), budget_for(memory), document.graph
@@ -71,7 +78,7 @@ def execute(
     if deployed and not any(name in values for name in graph.weight_names):
         ample = memory in ("full", "auto", None)
         # Cuts would change what the optimiser does, and which float16 nodes compute in float32.
-        if ample or runtime.optimize or uses_float16(document, ordered):
+        if ample or runtime.optimize or not is_onnxruntime(runtime) or uses_float16(document, ordered):
             runner.run_whole(frugal=not ample)
     runner.advance(len(runner.nodes))
     return runner.result()
@@ -96,8 +103,9 @@ class Runner:
         self.position = 0
         self.failure: Failure | None = None
         self.segment_bytes = segment_bytes
+        self._foreign = not is_onnxruntime(runtime)
         self.most_nodes = 1 if store_float16 else len(nodes) if runtime.optimize else _MOST_NODES
-        self._has_twins = not store_float16 and uses_float16(document, nodes)
+        self._has_twins = not (store_float16 or self._foreign) and uses_float16(document, nodes)
         self._twins: dict[str, np.ndarray] = {}
         self.clock = Clock(runtime.timeout)
         self._keep = None if keep is None else dict.fromkeys(keep)
@@ -115,7 +123,7 @@ class Runner:
         self._suspects: set[str] = set()  # nodes that run alone
         self._notes: dict[str, None] = {}
         self._fallbacks: dict[Node, str] = {}
-        self._refusal: str | None = None
+        self._refusal: Complaint | None = None
 
     def run_whole(self, *, frugal: bool) -> None:
         """Try the model as users deploy it."""
@@ -130,18 +138,18 @@ class Runner:
         try:
             reply = self._ask(pack_whole(self.document), feeds, list(self._keep or ()), **flags)
         except Killed as error:
-            self.failure = Failure(None, str(error))
+            self.failure = Failure(None, str(error), kind=FailureKind.KILLED)
         except OutOfMemory:
             self._notes["The whole model did not fit into the worker's memory, so it ran in pieces."] = None
             self.segment_bytes = self.segment_bytes or budget_for("mid").segment
         except TimedOut:
             self._timed_out(len(self.nodes))
         except RunFailed as error:
-            self._refusal = readable(str(error))
-            self._suspects.update(names_in(str(error)))
+            self._refusal = error.complaint
+            self._suspects.update(error.complaint.nodes)
         else:
             self._take(reply, self.nodes, len(self.nodes))
-            self._refusal = readable(reply["refusal"]) if "refusal" in reply else None
+            self._refusal = complaint_from(reply["refusal"]) if "refusal" in reply else None
             self.position = len(self.nodes)
 
     def advance(self, stop: int) -> None:
@@ -154,9 +162,9 @@ class Runner:
             except TimedOut:
                 self._timed_out(end)
             except Killed as error:
-                self.failure = Failure(None, str(error))
+                self.failure = Failure(None, str(error), kind=FailureKind.KILLED)
             except RunFailed as error:
-                self._narrow(end, str(error))
+                self._narrow(end, error.complaint)
 
     def rewind(self, position: int) -> None:
         """Forget what the nodes from this one on have made. All values must have been kept."""
@@ -185,7 +193,8 @@ class Runner:
                 self.store[name] = constant
             elif not self.failure:
                 self.failure = Failure(None, f"No node makes {name!r}, and it is neither an input nor a weight.")
-        return Execution(self.store, self.failure, self.notes(), self._refusal, tuple(n.name for n in self._fallbacks))
+        kind, refusal = self._refusal[:2] if self._refusal else (None, None)
+        return Execution(self.store, self.failure, self.notes(), refusal, tuple(n.name for n in self._fallbacks), kind)
 
     def notes(self) -> tuple[str, ...]:
         notes = list(self._notes)
@@ -198,8 +207,8 @@ class Runner:
             )
         if self._refusal and not (notes or self.failure):
             notes.append(
-                "onnxruntime does not run the model as it is, so its nodes ran without the shapes and types that the "
-                f"file declares, in pieces where needed. onnxruntime said: {self._refusal}"
+                f"{title(self.runtime)} does not run the model as it is, so its nodes ran without the shapes and types "
+                f"that the file declares, in pieces where needed. It said: {self._refusal.message}"
             )
         return tuple(notes)
 
@@ -243,17 +252,26 @@ class Runner:
         self, nodes: list[Node], feeds: dict[str, Any], weights: list[str], wanted: list[str], **flags: bool
     ) -> dict[str, Any]:
         def attempt(exact: bool) -> dict[str, Any]:
-            packed = pack_nodes(self.document, nodes, feeds, weights, wanted, self._containers, exact_shapes=exact)
+            packed = pack_nodes(
+                self.document,
+                nodes,
+                feeds,
+                weights,
+                wanted,
+                self._containers,
+                exact_shapes=exact,
+                typed_outputs=self._foreign,
+            )
             return self._ask(packed, {} if flags.get("types_only") else feeds, wanted, **flags)
 
         # The version converter needs sizes, and the optimiser does more with them. Else they only let
         # onnxruntime's inference refuse what its kernels would run.
-        if self.runtime.optimize or self.document.opsets.get("", 7) < 7:
+        if self._foreign or self.runtime.optimize or self.document.opsets.get("", 7) < 7:
             return attempt(True)
         try:
             return attempt(False)
         except RunFailed as error:
-            may_need_sizes = nodes[-1].bodies or "ShapeInferenceError" in str(error)
+            may_need_sizes = nodes[-1].bodies or error.complaint.needs_sizes
             if type(error) is RunFailed and flags.get("alone") and may_need_sizes:
                 with suppress(RunFailed):
                     return attempt(True)
@@ -266,12 +284,12 @@ class Runner:
         incoming = [name for name in feeds if name in self._twins]
         outgoing = [name for name in wanted if self._last_read.get(name, -1) >= end]
         try:
-            types = self._run(nodes, feeds, weights, outgoing, types_only=True)["types"] if outgoing else {}
+            types = self._run(nodes, feeds, weights, outgoing, types_only=True).get("types", {}) if outgoing else {}
         except (TimedOut, Killed):
             raise
         except RunFailed:
             return None
-        outgoing = [name for name in outgoing if types[name] == "tensor(float16)"]
+        outgoing = [name for name in outgoing if types.get(name) == "tensor(float16)"]
         if not (incoming or outgoing):
             return None
         nodes = [*map(narrowing, incoming), *nodes, *(node for name in outgoing for node in widening(name))]
@@ -306,13 +324,14 @@ class Runner:
                     constants.append(producer)
                 else:
                     why = "it depends on this node (a cycle)" if name in self._made_later() else "nothing makes it"
-                    raise RunFailed(f"Name:'{node.name}' Status Message: Its input {name!r} has no value: {why}.")
+                    message = f"Its input {name!r} has no value: {why}."
+                    raise RunFailed(Complaint(FailureKind.INVALID, message, (node.name,)))
             seen.update(node.outputs)
         return feeds, weights, constants
 
     def _ask(self, packed: Packed, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
         try:
-            reply = ask(packed.request(feeds, outputs, **flags), self.runtime, self.clock)
+            reply = ask(packed.request(self.runtime, feeds, outputs, **flags), self.runtime, self.clock)
         except RunFailed:
             packed.check_unchanged()
             raise
@@ -327,13 +346,13 @@ class Runner:
             if self._needed(name, end):
                 self.store[name] = value
                 self._made.add(name)
-        if reply["containers"]:
+        if containers := reply.get("containers"):
             self._share_items(nodes)
-        self._containers.update((name, parse_type(text)) for name, text in reply["containers"].items())
+            self._containers.update((name, parse_type(text)) for name, text in containers.items())
         if "note" in reply:
             self._notes[reply["note"]] = None
         if "reference" in reply:
-            self._fallbacks[nodes[0]] = readable(reply["reference"])
+            self._fallbacks[nodes[0]] = reply["reference"]
 
     def _share_items(self, nodes: Sequence[Node]) -> None:
         """Or a list that an unrolled loop appends to would take memory by the square of its length."""
@@ -343,17 +362,18 @@ class Runner:
                 if before in self._made and before in self.store and after in self.store:
                     self.store[after][:-1] = self.store[before]
 
-    def _narrow(self, end: int, message: str) -> None:
-        """Only a node that fails on its own, on real values, is blamed: onnxruntime's message is just a hint."""
+    def _narrow(self, end: int, complaint: Complaint) -> None:
+        """Only a node that fails on its own, on real values, is blamed: the runtime's message is just a hint."""
         nodes = self.nodes[self.position : end]
         if len(nodes) == 1:
-            self.failure = self._blame(nodes[0], f"failed: {readable(message)}")
-        elif named := {node.name for node in nodes}.intersection(names_in(message)):
+            where = f" on {title(self.runtime)}" if self._foreign else ""
+            self.failure = self._blame(nodes[0], f"failed{where}: {complaint.message}", complaint.kind)
+        elif named := {node.name for node in nodes}.intersection(complaint.nodes):
             self._suspects |= named
         else:
             self._length = len(nodes) // 2
 
-    def _blame(self, node: Node, what: str) -> Failure:
+    def _blame(self, node: Node, what: str, kind: FailureKind) -> Failure:
         types = {}
         for name in filter(None, node.inputs):
             if name in self._made or name in self.given:
@@ -362,8 +382,8 @@ class Runner:
                 )
             elif (constant := self.document.constant(name)) is not None:
                 types[name] = type_of(constant)
-        given = ", ".join(f"{name!r} {kind}" for name, kind in types.items())
-        return Failure(node.name, f"{node!r} {what}" + (f"\nIts inputs: {given}." if given else ""), types)
+        given = ", ".join(f"{name!r} {tensor}" for name, tensor in types.items())
+        return Failure(node.name, f"{node!r} {what}" + (f"\nIts inputs: {given}." if given else ""), types, kind)
 
     def _timed_out(self, end: int) -> None:
         """Go through the segment again, node by node. One that takes most of the time is the one that hangs."""
@@ -372,14 +392,14 @@ class Runner:
             f"did not finish within the time-out of {timeout:g} s. If it is only slow, raise oi.Runtime(timeout=...)."
         )
         allowed = min(timeout, _SEARCH_SECONDS)
-        self.clock, self.failure = Clock(allowed), Failure(None, f"The model {what}")
+        self.clock, self.failure = Clock(allowed), Failure(None, f"The model {what}", kind=FailureKind.TIMED_OUT)
         while self.position < end:
             left = self.clock.left
             try:
                 self._run_segment(self.position + 1)
             except RunFailed as error:
                 if isinstance(error, TimedOut) and left > allowed / 2:
-                    self.failure = self._blame(self.nodes[self.position], what)
+                    self.failure = self._blame(self.nodes[self.position], what, FailureKind.TIMED_OUT)
                 return
 
 

@@ -1,25 +1,52 @@
-"""`oi.Runtime`: how onnxruntime is set up."""
+"""`oi.Runtime`: which runtime runs a model, and how it is set up."""
 
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+import sys
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
-from inspector._core.errors import InspectorError, listing
+from inspector._core.errors import InspectorError, listing, unknown
+from inspector._runtime.backends import DEFAULT, LOADER, TITLES
+from inspector._runtime.pickling import pickled_loader
 
 LEVELS = ("basic", "extended", "all")
+CPU_ONLY = ("CPUExecutionProvider",)
 Provider = str | tuple[str, Mapping[str, Any]]
+Loader = Callable[[str], Callable[[dict[str, Any]], Any]]
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)
 class Runtime:
-    """How a model is run. `optimize` is True, False, "basic", "extended", "all", or None for the caller's default."""
+    """Which runtime runs a model, and how it is set up. Every function that runs a model takes one as `runtime=`.
+
+    Args:
+        backend: "onnxruntime", "openvino", "opencv", or your own loader. `load(path)` returns a function that takes a
+            dict of inputs by name and returns the outputs in order. It is sent to the worker process, so it should
+            import what it needs and open the file that it is given.
+        python: The Python of another environment to run in. That one needs only numpy and the runtime.
+        providers: onnxruntime's execution providers: names, or pairs of a name and a dict of options.
+        optimize: onnxruntime's optimiser: True, False, "basic", "extended", "all", or None for the caller's default.
+            Other back ends always optimise.
+        threads: How many threads one node may use.
+        timeout: The seconds that one call may take, or None for no limit.
+        memory_limit: The bytes that the worker may use. None is most of what the machine has free.
+        custom_op_libraries: Paths of libraries with custom operators for onnxruntime.
+        config: onnxruntime's session entries, OpenVINO's properties and "device", or OpenCV's "backend" and "target".
+
+    Example:
+        >>> openvino = oi.Runtime(backend="openvino", config={"INFERENCE_PRECISION_HINT": "f32"})
+        >>> oi.compare("model.onnx", module, x, runtime=openvino)
+    """
 
     __module__ = "inspector"
 
-    providers: Sequence[Provider] = ("CPUExecutionProvider",)
+    backend: str | Loader = DEFAULT
+    python: str | os.PathLike[str] | None = None
+    providers: Sequence[Provider] = CPU_ONLY
     optimize: bool | str | None = None
     threads: int | None = None
     timeout: float | None = 600.0  # seconds
@@ -40,10 +67,13 @@ class Runtime:
             if value is not None and (isinstance(value, bool) or not isinstance(value, kind) or not float(value) > 0):
                 raise InspectorError(f"{name}={value!r} is not valid. Give {unit} above 0, or None.")
         if not isinstance(self.config or {}, Mapping):
-            raise InspectorError(f"config={self.config!r} is not valid. Give a dict of session configuration entries.")
+            raise InspectorError(f"config={self.config!r} is not valid. Give a dict of the runtime's settings.")
         object.__setattr__(self, "providers", _providers(self.providers))
         object.__setattr__(self, "custom_op_libraries", _libraries(self.custom_op_libraries))
-        object.__setattr__(self, "config", {str(key): _entry(value) for key, value in (self.config or {}).items()})
+        entry = _text_entry if self.backend == DEFAULT else _plain_entry
+        object.__setattr__(self, "config", {str(key): entry(value) for key, value in (self.config or {}).items()})
+        object.__setattr__(self, "python", _interpreter(self.python))
+        _check_backend(self)
 
     def __hash__(self) -> int:
         return hash((self.optimize, self.threads, self.timeout, self.custom_op_libraries))
@@ -63,6 +93,48 @@ def resolved(runtime: Runtime | None, *, optimize: bool = False) -> Runtime:
     return replace(runtime, optimize=optimize) if runtime.optimize is None else runtime
 
 
+def backend_name(runtime: Runtime) -> str:
+    """The name of its file in `backends`."""
+    return runtime.backend if isinstance(runtime.backend, str) else LOADER
+
+
+def is_onnxruntime(runtime: Runtime | None) -> bool:
+    """With any provider, in any environment. Other back ends have no optimiser to turn off, and no profile per node."""
+    return runtime is None or runtime.backend == DEFAULT
+
+
+def plain_runtime(runtime: Runtime | None) -> Runtime:
+    """This environment's onnxruntime on the CPU, with the optimiser off: it defines what the graph as written computes.
+
+    The user's limits and custom operators are kept.
+    """
+    runtime = resolved(runtime)
+    return replace(runtime, backend=DEFAULT, python=None, providers=CPU_ONLY, config={}, optimize=False)
+
+
+def is_plain(runtime: Runtime | None) -> bool:
+    """Whether it is `plain_runtime`, but for the optimiser."""
+    return runtime is None or replace(resolved(runtime), optimize=False) == plain_runtime(runtime)
+
+
+def title(runtime: Runtime | None) -> str:
+    """For messages: "OpenVINO", "onnxruntime on CUDAExecutionProvider" or "the loader 'load'"."""
+    runtime = resolved(runtime)
+    if isinstance(runtime.backend, str):
+        text = TITLES[runtime.backend]
+    else:
+        text = f"the loader {getattr(runtime.backend, '__name__', type(runtime.backend).__name__)!r}"
+    first = runtime.providers[0]
+    provider = first if isinstance(first, str) else first[0]
+    if device := runtime.config.get("device") or (provider != CPU_ONLY[0] and provider):
+        text += f" on {device}"
+    return f"{text} in {runtime.python}" if runtime.python else text
+
+
+def interpreter(runtime: Runtime) -> str:
+    return str(runtime.python or sys.executable)
+
+
 def session_settings(runtime: Runtime) -> dict[str, Any]:
     """The runtime as the worker takes it."""
     providers = [(entry, {}) if isinstance(entry, str) else entry for entry in runtime.providers]
@@ -74,17 +146,50 @@ def session_settings(runtime: Runtime) -> dict[str, Any]:
         "libraries": list(runtime.custom_op_libraries),
         "config": dict(runtime.config),
         "disabled_optimizers": list(runtime._disabled_optimizers),
+        "loader": pickled_loader(runtime.backend, same_environment=not runtime.python)
+        if callable(runtime.backend)
+        else None,
     }
 
 
-def _entry(value: Any) -> str:
+def _check_backend(runtime: Runtime) -> None:
+    backend = runtime.backend
+    if not (callable(backend) or (isinstance(backend, str) and backend in TITLES)):
+        error = unknown("back end", backend, TITLES)
+        raise InspectorError(f"{error} For any other runtime, give a function: see help(oi.Runtime).")
+    if backend != DEFAULT and (runtime.providers != CPU_ONLY or runtime.custom_op_libraries):
+        raise InspectorError("providers= and custom_op_libraries= are onnxruntime's. Other back ends take config=.")
+    if callable(backend) and runtime.config:
+        raise InspectorError("A loader takes no config=. Set the runtime up inside the loader.")
+
+
+def _interpreter(given: Any) -> str | None:
+    """Links are not resolved, because a virtual environment is known by the path that its Python was started from."""
+    if given is None:
+        return None
+    if isinstance(given, str | os.PathLike):
+        path = os.path.expanduser(given)
+        inside = [
+            os.path.join(path, *place) for place in (("bin", "python"), ("Scripts", "python.exe"), ("python.exe",))
+        ]
+        for candidate in inside if os.path.isdir(path) else [path]:
+            if found := shutil.which(candidate):
+                return os.path.abspath(found)
+    raise InspectorError(f"python={given!r} is not a program. Give a path such as 'other-env/bin/python'.")
+
+
+def _text_entry(value: Any) -> str:
     return str(int(value) if isinstance(value, bool) else value)
+
+
+def _plain_entry(value: Any) -> Any:
+    return value if isinstance(value, bool | int | float) else str(value)
 
 
 def _providers(given: Any) -> tuple[Provider, ...]:
     match given:
         case None:
-            return ("CPUExecutionProvider",)
+            return CPU_ONLY
         case str() | (str(), Mapping()):
             return (_provider(given),)
         case [_, *_]:

@@ -1,14 +1,16 @@
 """Talking to a worker process, which can crash, hang or be killed at no cost to the notebook."""
 
 import atexit
+import json
 import os
+import re
 import signal
 import subprocess
 import sys
 import tempfile
 import threading
 import time
-from contextlib import suppress
+from contextlib import closing, suppress
 from pathlib import Path
 from typing import Any
 
@@ -17,36 +19,51 @@ import psutil
 from inspector._core.errors import InspectorError
 from inspector._core.progress import check_cancelled
 from inspector._graph.types import bytes_text
+from inspector._runtime.backends import TITLES
+from inspector._runtime.backends.protocol import Complaint, FailureKind
 from inspector._runtime.memory import available_bytes
-from inspector._runtime.options import Runtime, session_settings
+from inspector._runtime.options import Runtime, backend_name, interpreter, session_settings
+from inspector._runtime.pickling import package_folder
 from inspector._runtime.scratch import scratch
 from inspector._runtime.worker import wire
 
-_START = "import sys; sys.path[:] = sys.argv[1:]; from inspector._runtime.worker.main import serve; serve()"
+_START = Path(__file__).parent / "worker" / "start.py"
 _HUGE_PAGES = {"GLIBC_TUNABLES": "glibc.malloc.hugetlb=1"}  # page faults are half the cost of keeping all values
 _POLL_SECONDS = 0.05
+_LINE_BYTES = 600  # of one line in the worker's log, at most
+_LOG_LINES = 3  # onnxruntime logs the library that is missing, then advice
 _START_SECONDS = 120
-_MOST_IDLE = 2
+_MOST_IDLE = 3  # two threads on onnxruntime, or one and the runtime that it is compared with
 
 
 class RunFailed(Exception):
-    """onnxruntime refused the model, failed in it, or crashed."""
+    """The runtime refused the model, failed in it, or crashed."""
+
+    def __init__(self, complaint: Complaint) -> None:
+        super().__init__(complaint.message)
+        self.complaint = complaint
 
 
 class TimedOut(RunFailed):
-    pass
+    def __init__(self) -> None:
+        super().__init__(Complaint(FailureKind.TIMED_OUT, "It did not finish in time."))
 
 
 class OutOfMemory(RunFailed):
     def __init__(self, limit: int) -> None:
-        super().__init__(
+        message = (
             f"It needs more memory than the worker's limit of {bytes_text(limit)}. "
             "Use smaller inputs, or raise oi.Runtime(memory_limit=...)."
         )
+        super().__init__(Complaint(FailureKind.OUT_OF_MEMORY, message))
 
 
 class Killed(RunFailed):
-    """From outside, so neither a node's fault nor a thing to try again."""
+    """From outside, so no node is to blame and the run is not tried again."""
+
+    def __init__(self) -> None:
+        message = "The worker process was killed from outside. If the machine ran out of memory, try memory='low'."
+        super().__init__(Complaint(FailureKind.KILLED, message))
 
 
 class Interrupted(KeyboardInterrupt):
@@ -63,48 +80,108 @@ class Clock:
         self.left = float("inf") if seconds is None else float(seconds)
 
 
-def ask(request: dict[str, Any], runtime: Runtime, clock: Clock) -> dict[str, Any]:
-    """A worker's reply. Each thread that asks at the same time has its own worker."""
-    limit = int(runtime.memory_limit or available_bytes() * 0.8)
-    worker = None
-    try:
-        worker = _idle_worker()
-        if worker is None:
-            worker = _Worker()
-            worker.greet()
-        reply = worker.exchange({**request, "settings": session_settings(runtime), "memory_limit": limit}, clock, limit)
-    except BaseException as error:
+class Connection:
+    """One worker, taken when it is first needed and kept until `close`. One that dies is replaced."""
+
+    def __init__(self, runtime: Runtime) -> None:
+        self._runtime, self._settings = runtime, session_settings(runtime)
+        self._worker: _Worker | None = None
+
+    @property
+    def is_open(self) -> bool:
+        return self._worker is not None and self._worker.process.poll() is None
+
+    def ask(self, request: dict[str, Any], clock: Clock) -> dict[str, Any]:
+        """The worker's reply. Raises `RunFailed` if the model is at fault, and `InspectorError` if the setup is."""
+        limit = int(self._runtime.memory_limit or available_bytes() * 0.8)
+        try:
+            worker = self._started()
+            reply = worker.exchange({**request, "settings": self._settings, "memory_limit": limit}, clock, limit)
+        except BaseException as error:
+            self.stop()
+            if isinstance(error, KeyboardInterrupt):
+                raise Interrupted("The run was stopped. Nothing was changed, and you can run again.") from None
+            raise
+        if "bad_settings" in reply:
+            said = f" The runtime said: {worker.last_words(_LOG_LINES)}" if reply["see_log"] else ""
+            raise InspectorError(reply["bad_settings"] + said)
+        if "error" in reply:
+            complaint = complaint_from(reply["error"])
+            raise OutOfMemory(limit) if complaint.kind is FailureKind.OUT_OF_MEMORY else RunFailed(complaint)
+        return reply
+
+    def close(self) -> None:
+        """Let other calls use the worker."""
+        worker, self._worker = self._worker, None
+        if worker:
+            with _idle_lock:
+                _idle.append(worker)
+                oldest = _idle.pop(0) if len(_idle) > _MOST_IDLE else None
+            if oldest:
+                oldest.stop()
+
+    def stop(self) -> None:
+        worker, self._worker = self._worker, None
         if worker:
             worker.stop()
-        if isinstance(error, KeyboardInterrupt):
-            raise Interrupted("The run was stopped. Nothing was changed, and you can run again.") from None
-        raise
-    if len(_idle) < _MOST_IDLE:
-        _idle.append(worker)
-    else:
-        worker.stop()
-    if "bad_settings" in reply:
-        raise InspectorError(reply["bad_settings"])
-    if "error" in reply:
-        out_of_memory = any(sign in reply["error"] for sign in ("bad_alloc", "Failed to allocate memory"))
-        raise OutOfMemory(limit) if out_of_memory else RunFailed(reply["error"])
-    return reply
+
+    def _started(self) -> "_Worker":
+        if not self.is_open:
+            self.stop()
+            self._worker = _idle_worker(_purpose(self._runtime))
+        if self._worker is None:
+            self._worker = _Worker(self._runtime)
+            self._worker.greet()
+        return self._worker
+
+
+def ask(request: dict[str, Any], runtime: Runtime, clock: Clock) -> dict[str, Any]:
+    """A worker's reply. Each thread that asks at the same time has its own worker."""
+    with closing(Connection(runtime)) as connection:
+        return connection.ask(request, clock)
+
+
+def complaint_from(fields: list[Any]) -> Complaint:
+    """A complaint as it comes over the pipe."""
+    kind, message, nodes, needs_sizes = fields
+    return Complaint(FailureKind(kind), message, tuple(nodes), needs_sizes)
+
+
+def _purpose(runtime: Runtime) -> tuple[str, str]:
+    """Runtimes do not share a process, since their libraries can clash."""
+    return interpreter(runtime), backend_name(runtime)
+
+
+def _command(runtime: Runtime) -> list[str]:
+    """Another environment keeps its own packages, and borrows only ours and, for a loader, cloudpickle."""
+    borrowed = {"inspector": str(Path(__file__).parents[1])}
+    if runtime.python and callable(runtime.backend):
+        borrowed["cloudpickle"] = package_folder()
+    paths = None if runtime.python else [os.path.abspath(path) for path in sys.path if path]
+    return [interpreter(runtime), str(_START), json.dumps([backend_name(runtime), borrowed, paths])]
 
 
 class _Worker:
-    def __init__(self) -> None:
+    def __init__(self, runtime: Runtime) -> None:
+        self.purpose = _purpose(runtime)
+        self._title = TITLES.get(backend_name(runtime), "The loader")
         folder = scratch.folder()
+        environment = {**_HUGE_PAGES, **os.environ, "OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(folder)}
+        for name in ("PYTHONPATH", "PYTHONHOME") if runtime.python else ():
+            environment.pop(name, None)
         self._log = tempfile.TemporaryFile(dir=folder)  # noqa: SIM115
-        paths = [*(os.path.abspath(path) for path in sys.path if path), str(Path(__file__).parents[2])]
-        # Its own session keeps Ctrl-C away: the notebook decides when the worker dies.
-        self.process = subprocess.Popen(
-            [sys.executable, "-P", "-c", _START, *paths],
-            stdin=subprocess.PIPE,
-            stdout=subprocess.PIPE,
-            stderr=self._log,
-            env={**_HUGE_PAGES, **os.environ, "OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(folder)},
-            start_new_session=True,
-        )
+        try:
+            self.process = subprocess.Popen(
+                _command(runtime),
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=self._log,
+                env=environment,
+                start_new_session=True,  # keeps Ctrl-C away: the notebook decides when the worker dies
+            )
+        except OSError as error:
+            self._log.close()
+            raise InspectorError(f"{self.purpose[0]} cannot be started: {error.strerror or error}.") from None
         scratch.set_alive(self.process.pid, True)
         if sys.platform == "linux":
             import fcntl
@@ -115,12 +192,14 @@ class _Worker:
 
     def greet(self) -> None:
         try:
-            self.exchange(None, Clock(_START_SECONDS), sys.maxsize)
-        except RunFailed:
+            reply = self.exchange(None, Clock(_START_SECONDS), sys.maxsize)
+        except (RunFailed, wire.Garbled):
             raise InspectorError(
-                f"The process that runs models did not start: {self._last_words() or 'it gave no reason'}. "
-                f"Check that `{sys.executable} -c 'import onnxruntime'` works."
+                f"The process that runs models did not start: {self.last_words() or 'it gave no reason'}. "
+                f"Check that {self.purpose[0]} is Python 3.9 or newer, and can import numpy and the runtime."
             ) from None
+        if "bad_settings" in reply:
+            raise InspectorError(reply["bad_settings"])
 
     def exchange(self, request: dict[str, Any] | None, clock: Clock, limit: int) -> dict[str, Any]:
         """The pipes block, so a thread works them while this one watches the time, the memory and the user."""
@@ -171,14 +250,14 @@ class _Worker:
         with suppress(ValueError):
             how = f"{signal.Signals(-code).name}, {signal.strsignal(-code)}"
         if how.startswith("SIGKILL"):
-            return Killed(
-                "The worker process was killed from outside. If the machine ran out of memory, try memory='low'."
-            )
-        return RunFailed(f"onnxruntime crashed ({how}). {self._last_words()}".strip())
+            return Killed()
+        return RunFailed(Complaint(FailureKind.CRASHED, f"{self._title} crashed ({how}). {self.last_words()}".strip()))
 
-    def _last_words(self) -> str:
-        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - 400))
-        return self._log.read().decode(errors="replace").strip().rpartition("\n")[2].strip()
+    def last_words(self, lines: int = 1) -> str:
+        """The end of what the process printed, without colour codes."""
+        self._log.seek(max(0, self._log.seek(0, os.SEEK_END) - _LINE_BYTES * lines))
+        text = re.sub(r"\x1b\[[\d;]*m|\x00", "", self._log.read().decode(errors="replace"))
+        return " ".join(line.strip() for line in text.strip().splitlines()[-lines:])
 
     def stop(self) -> None:
         self.process.kill()
@@ -190,21 +269,31 @@ class _Worker:
 
 
 _idle: list[_Worker] = []
+_idle_lock = threading.RLock()
 
 
-def _idle_worker() -> _Worker | None:
-    with suppress(IndexError):
-        while (worker := _idle.pop()).process.poll() is not None:
+def _idle_worker(purpose: tuple[str, str]) -> _Worker | None:
+    with _idle_lock:
+        for worker in [worker for worker in reversed(_idle) if worker.purpose == purpose]:
+            _idle.remove(worker)
+            if worker.process.poll() is None:
+                return worker
             worker.stop()
-        return worker
     return None
 
 
 @atexit.register
 def stop_workers() -> None:
-    while worker := _idle_worker():
-        worker.stop()
+    with _idle_lock:
+        while _idle:
+            _idle.pop().stop()
+
+
+def _forget_workers() -> None:
+    global _idle_lock
+    _idle_lock = threading.RLock()
+    _idle.clear()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_idle.clear)
+    os.register_at_fork(after_in_child=_forget_workers)

@@ -13,7 +13,6 @@ from inspector._core.errors import InspectorError
 from inspector._core.progress import report
 from inspector._graph.document import Document
 from inspector._runtime.execute import execute
-from inspector._runtime.failure import readable
 from inspector._runtime.options import Runtime, resolved
 from inspector._runtime.process import Clock, RunFailed, TimedOut, ask
 from inspector._runtime.scratch import scratch
@@ -31,7 +30,7 @@ def profile_runs(
     report("Profiling the model")
     packed = pack_whole(document)
     with tempfile.TemporaryDirectory(dir=scratch.folder(), ignore_cleanup_errors=True) as folder:
-        request = packed.request(dict(feeds), list(document.graph.output_names), frugal=False)
+        request = packed.request(runtime, dict(feeds), list(document.graph.output_names), frugal=False)
         try:
             reply = ask({**request, "profile": folder, "repeats": warmup + runs}, runtime, Clock(runtime.timeout))
         except RunFailed as error:
@@ -59,6 +58,5 @@ def _explained(error: RunFailed, document: Document, feeds: Mapping[str, Any], r
     if failure:
         return failure.error()
     return InspectorError(
-        f"onnxruntime does not run the model as it is, so it cannot be profiled: {readable(str(error))} "
-        "oi.lint may show what to mend."
+        f"onnxruntime does not run the model as it is, so it cannot be profiled: {error} oi.lint may show what to mend."
     )

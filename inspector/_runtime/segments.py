@@ -1,54 +1,84 @@
-"""Turning a document, or some nodes of it, into the bytes that onnxruntime loads."""
+"""Turning a document, or some nodes of it, into a model that the worker can load."""
 
 import os
 import zlib
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto, TensorProto, TypeProto, helper
+from onnx import ModelProto, StringStringEntryProto, TensorProto, TypeProto, checker, helper, shape_inference
 
 from inspector._graph.document import Document, Function
-from inspector._graph.graph import Graph, Node
+from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.randomness import draws
-from inspector._graph.sources import Source, reference_of
+from inspector._graph.sources import FileSource, Source, reference_of
 from inspector._graph.storage import stored_tensors
+from inspector._runtime.model_files import written
+from inspector._runtime.options import Runtime, is_onnxruntime
 from inspector._runtime.scratch import scratch
 from inspector._runtime.values import type_proto_of
 
 _REUSE_BYTES = 2**30
 
 
-@dataclass(frozen=True)
 class Packed:
-    model: bytes
-    folder: str  # what the locations of its weights are relative to
-    sources: tuple[Source, ...]
+    """A model for the worker. Its large tensors still point into the document's sources."""
 
-    def request(self, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
+    def __init__(self, proto: ModelProto, document: Document) -> None:
+        self._proto = proto
+        keys = {entry.value for entry in _locations(proto)} if document.sources else set()
+        self._sources = {key: document.sources[key] for key in keys}
+
+    def request(self, runtime: Runtime, feeds: dict[str, Any], outputs: list[str], **flags: bool) -> dict[str, Any]:
         """`frugal`: hold on to no memory. `reuse`: keep the session for the next request.
 
         `alone`: this is one node, which onnx.reference may run. `types_only`: load it, and say what it would make.
         """
         options: dict[str, Any] = {"frugal": True, "alone": False, "types_only": False, **flags}
+        sources = self._sources.values()
+        in_place = is_onnxruntime(runtime)
+        # A session maps the files that it reads, and Windows would refuse to save or export over a mapped file.
+        locks_files = os.name == "nt" and in_place and any(isinstance(source, FileSource) for source in sources)
+        small = sum(source.size for source in sources) < _REUSE_BYTES
         # A file that is exported again has the same path and graph, but another key.
-        small = sum(source.size for source in self.sources) < _REUSE_BYTES
-        options["reuse"] = flags.get("reuse") and small and repr(sorted(source.key for source in self.sources))
-        return {"model": self.model, "folder": self.folder, "feeds": feeds, "outputs": outputs, **options}
+        options["reuse"] = flags.get("reuse") and small and not locks_files and repr(sorted(self._sources))
+        place = self._in_place() if in_place else self._as_file()
+        return {**place, "feeds": feeds, "outputs": outputs, **options}
 
     def check_unchanged(self) -> None:
         """Raises if a file was written again while the worker read it."""
-        for source in self.sources:
+        for source in self._sources.values():
             source.check()
+
+    def _in_place(self) -> dict[str, Any]:
+        """onnxruntime reads the weights where they lie. It takes one folder for all: their files' common root."""
+        if not self._sources:
+            return {"model": self._proto.SerializeToString(), "folder": ""}
+        paths = {key: source.on_disk(scratch.folder()) for key, source in self._sources.items()}
+        try:
+            root = os.path.commonpath([path.parent for path in paths.values()])
+        except ValueError:  # they are on different drives, so all are copied to one
+            root = str(scratch.folder())
+            paths = {key: Source.on_disk(source, Path(root)) for key, source in self._sources.items()}
+        locations = {key: path.relative_to(root).as_posix() for key, path in paths.items()}
+        proto = copied(self._proto)
+        for entry in _locations(proto):
+            entry.value = locations[entry.value]
+        return {"model": proto.SerializeToString(), "folder": root}
+
+    def _as_file(self) -> dict[str, Any]:
+        """Other runtimes get an ordinary file, which lasts as long as this object."""
+        self._file = written(self._proto, self._sources.values())
+        return {"path": str(self._file.path), "declared_outputs": [value.name for value in self._proto.graph.output]}
 
 
 def pack_whole(document: Document) -> Packed:
     """The model as its file has it, but that every node has a name, and every random one a seed."""
     proto = document.skeleton(addressed=True)
     _seed(proto, document, document.graph.nodes)
-    return _packed(proto, document)
+    return Packed(proto, document)
 
 
 def pack_nodes(
@@ -60,6 +90,7 @@ def pack_nodes(
     containers: Mapping[str, TypeProto],
     *,
     exact_shapes: bool,
+    typed_outputs: bool = False,
 ) -> Packed:
     """A model of only these nodes. Shapes that the file declares may be stale, so only bodies keep theirs, if exact."""
     proto = ModelProto(ir_version=max(document.header.ir_version, 8), opset_import=document.header.opset_import)
@@ -81,9 +112,9 @@ def pack_nodes(
             graph.sparse_initializer.extend(s for s in document.graph.rest.sparse_initializer if s.values.name == name)
     graph.node.extend(node.to_proto(addressed=True) for node in nodes)
     _seed(proto, document, nodes)
-    for node, written in zip(nodes, graph.node):
+    for node, copy in zip(nodes, graph.node):
         if node.bodies and not exact_shapes:
-            _drop_declared_shapes(written)
+            _drop_declared_shapes(copy)
     for name in outputs:
         graph.output.add(name=name)
     proto.functions.extend(function.to_proto(addressed=True) for function in _functions_called(document, nodes))
@@ -92,7 +123,9 @@ def pack_nodes(
     imported = {opset.domain for opset in proto.opset_import}
     for domain in {node.domain for node in nodes} - imported - {""}:
         proto.opset_import.add(domain=domain, version=1)
-    return _packed(proto, document)
+    if typed_outputs:
+        _declare_outputs(proto, document)
+    return Packed(proto, document)
 
 
 def weight_bytes(tensor: TensorProto | None) -> int:
@@ -138,19 +171,20 @@ def _functions_called(document: Document, nodes: Sequence[Node]) -> list[Functio
     return list(found)
 
 
-def _packed(proto: ModelProto, document: Document) -> Packed:
-    """onnxruntime takes one folder for all weights, so locations are made relative to the files' common root."""
-    entries = [
-        entry
-        for tensor, *_ in (stored_tensors(proto) if document.sources else ())
-        if tensor.data_location == TensorProto.EXTERNAL
-        for entry in tensor.external_data
-        if entry.key == "location"
-    ]
-    sources = {key: document.sources[key] for key in {entry.value for entry in entries}}
-    paths = {key: source.on_disk(scratch.folder()) for key, source in sources.items()}
-    root = os.path.commonpath([path.parent for path in paths.values()]) if paths else ""
-    locations = {key: Path(path).relative_to(root).as_posix() for key, path in paths.items()}
-    for entry in entries:
-        entry.value = locations[entry.value]
-    return Packed(proto.SerializeToString(), root, tuple(sources.values()))
+def _locations(proto: ModelProto) -> Iterator[StringStringEntryProto]:
+    for tensor, *_ in stored_tensors(proto):
+        if tensor.data_location == TensorProto.EXTERNAL:
+            yield from (entry for entry in tensor.external_data if entry.key == "location")
+
+
+def _declare_outputs(proto: ModelProto, document: Document) -> None:
+    """Only onnxruntime takes outputs that have no type. Sizes are left open, since inference can be wrong."""
+    declared = {value.name: value for value in (*document.graph.value_info, *document.graph.outputs)}
+    with suppress(shape_inference.InferenceError, checker.ValidationError):
+        inferred = shape_inference.infer_shapes(proto).graph
+        declared |= {value.name: value for value in (*inferred.value_info, *inferred.output) if value.type.ByteSize()}
+    for output in proto.graph.output:
+        if output.name in declared:
+            output.type.CopyFrom(declared[output.name].type)
+            for size in output.type.tensor_type.shape.dim:
+                size.Clear()

@@ -1,1 +1,1 @@
-"""What runs in the worker process. It imports numpy and onnxruntime, and onnx only where it must."""
+"""What runs in the worker process. That may be another environment, with Python 3.9 and only numpy and a runtime."""

@@ -1,37 +1,86 @@
 """The worker's loop: one request in, one reply out, until the notebook closes the pipe."""
 
+from __future__ import annotations
+
 import os
 import sys
+import time
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-from inspector._runtime.worker import sessions, wire
+from inspector._runtime.backends import DEFAULT
+from inspector._runtime.backends.protocol import Backend, BadSettings, Complaint, FailureKind, ProviderDidNotStart
+from inspector._runtime.worker import wire
+from inspector._runtime.worker.installation import import_problem, provider_problem
 from inspector._runtime.worker.recent import recent
 
 
-def serve() -> None:
+def serve(name: str) -> None:
+    """Answer requests with this back end. The first reply says whether it could be imported."""
     requests, replies = open(os.dup(0), "rb"), open(os.dup(1), "wb")  # noqa: SIM115
-    os.dup2(2, 1)  # what a library prints must not end up in a reply
+    os.dup2(os.open(os.devnull, os.O_RDONLY), 0)  # a library must not read a request
+    os.dup2(2, 1)  # and what it prints must not end up in a reply
     _prepare_to_die()
+    _block_telemetry()
+    try:
+        backend: Any = import_module(f"inspector._runtime.backends.{name}")
+    except Exception as error:
+        wire.send(replies, {"bad_settings": import_problem(name, error)})
+        return
     wire.send(replies, {})
     with suppress(EOFError, BrokenPipeError):
         while True:
-            wire.send(replies, _answer(wire.receive(requests)))
+            wire.send(replies, _answer(name, backend, wire.receive(requests)))
 
 
-def _answer(request: dict[str, Any]) -> dict[str, Any]:
+def _answer(name: str, backend: Any, request: dict[str, Any]) -> dict[str, Any]:
+    on_cpu = name == DEFAULT and request["settings"]["providers"] == ["CPUExecutionProvider"]
     try:
-        _limit_memory(request["memory_limit"] if request["settings"]["providers"] == [sessions.CPU] else None)
+        _limit_memory(request["memory_limit"] if on_cpu else None)  # drivers reserve far more than they use
         with recent.lock:
-            return sessions.profile(request) if "profile" in request else sessions.run(request)
-    except sessions.BadSettings as error:
-        return {"bad_settings": str(error)}
+            if "describe" in request:
+                return backend.describe(request["settings"])
+            if "release" in request:
+                recent.release()
+                return {}
+            return backend.profile(request) if "profile" in request else _run(backend, request)
+    except BadSettings as error:
+        problem = provider_problem(request["settings"]["providers"]) if name == DEFAULT else None
+        return {"bad_settings": problem or str(error), "see_log": isinstance(error, ProviderDidNotStart)}
+    except MemoryError:
+        return {"error": Complaint(FailureKind.OUT_OF_MEMORY, "")}
     except Exception as error:
-        return {"error": "Failed to allocate memory" if isinstance(error, MemoryError) else str(error) or repr(error)}
+        return {"error": backend.interpret(error)}
     finally:
         recent.touch()
         _limit_memory(None)
+
+
+def _run(backend: Backend, request: dict[str, Any]) -> dict[str, Any]:
+    if "held" in request:
+        session = recent.held
+    elif "hold" in request:
+        session = recent.hold(lambda: backend.load(request))
+    else:
+        place = request.get("model"), request.get("folder"), request.get("path")
+        key = (place, request["reuse"], repr(request["settings"])) if request["reuse"] else None
+        session = recent.get(key, lambda: backend.load(request))
+    if request.get("types_only"):
+        return session.details()
+    seconds = []
+    for _ in range(request.get("repeats", 1)):
+        wall, cpu = time.perf_counter(), time.process_time()
+        values = session.run(request["outputs"], request["feeds"])
+        seconds.append((time.perf_counter() - wall, time.process_time() - cpu))
+    return {**session.details(), "types": None, "values": values, "seconds": seconds}
+
+
+def _block_telemetry() -> None:
+    """OpenVINO reports each import, unless its telemetry package is missing. onnxruntime reads this variable."""
+    sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 
 def _prepare_to_die() -> None:

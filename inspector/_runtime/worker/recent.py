@@ -1,5 +1,7 @@
 """The sessions of the last whole runs. Loading a model often takes longer than running it, and sweeps run it often."""
 
+from __future__ import annotations
+
 import threading
 import time
 from collections.abc import Callable
@@ -12,6 +14,7 @@ _SECONDS = 3.0  # after which an idle worker gives the memory back
 class Recent:
     def __init__(self) -> None:
         self._sessions: dict[Any, Any] = {}
+        self.held: Any = None  # the session of an `OpenModel`, which does not expire
         self._last_used = 0.0
         self.lock = threading.Lock()  # held while a request is answered
         threading.Thread(target=self._expire, daemon=True).start()
@@ -25,6 +28,15 @@ class Recent:
         if key is not None:
             self._sessions[key] = session
         return session
+
+    def hold(self, make: Callable[[], Any]) -> Any:
+        self.release()
+        self.held = make()
+        return self.held
+
+    def release(self) -> None:
+        self.held = None
+        self._sessions.clear()
 
     def touch(self) -> None:
         self._last_used = time.monotonic()

@@ -1,4 +1,6 @@
-"""Messages between the notebook and the worker: a JSON header, then the raw bytes of each array. No pickle."""
+"""Messages between the notebook and the worker: a JSON header, then the raw bytes of each array."""
+
+from __future__ import annotations
 
 import json
 import struct
@@ -7,6 +9,11 @@ from typing import IO, Any
 import numpy as np
 
 _LENGTH = struct.Struct("<Q")
+_LONGEST_HEADER = 2**40  # eight bytes of text, read as a length, are more
+
+
+class Garbled(Exception):
+    """The other side is not a worker, or something printed into the pipe before the worker began."""
 
 
 def send(stream: IO[bytes], message: Any) -> None:
@@ -22,6 +29,8 @@ def send(stream: IO[bytes], message: Any) -> None:
 def receive(stream: IO[bytes]) -> Any:
     """Read one message. Raises `EOFError` if the other side has gone."""
     (length,) = _LENGTH.unpack(_read(stream, _LENGTH.size))
+    if length > _LONGEST_HEADER:
+        raise Garbled
     return _decode(json.loads(_read(stream, length)), stream)
 
 
@@ -31,7 +40,7 @@ def raw_bytes(array: np.ndarray | np.generic) -> np.ndarray:
 
 
 def _encode(value: Any, buffers: list[Any]) -> Any:
-    if isinstance(value, np.ndarray | np.generic):
+    if isinstance(value, (np.ndarray, np.generic)):
         if value.dtype.kind in "OUS":
             items = [item.decode(errors="replace") if isinstance(item, bytes) else str(item) for item in value.flat]
             return {"text": items, "shape": value.shape}
@@ -42,7 +51,7 @@ def _encode(value: Any, buffers: list[Any]) -> Any:
         return {"bytes": len(value)}
     if isinstance(value, dict):
         return {"dict": [[_encode(key, buffers), _encode(item, buffers)] for key, item in value.items()]}
-    if isinstance(value, list | tuple):
+    if isinstance(value, (list, tuple)):
         return [_encode(item, buffers) for item in value]
     return value
 

@@ -1,0 +1,109 @@
+"""The precision that a runtime really computes in, which may be lower than the model's types say.
+
+It is measured, so that it is also known for a provider or a loader that does not tell: a MatMul and a Conv that only
+copy their input show how many bits of it survive.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from inspector._graph.document import Document
+from inspector._runtime.open_model import OpenModel
+from inspector._runtime.options import Runtime, interpreter, is_plain, resolved, session_settings, title
+from inspector._runtime.process import Clock, RunFailed, ask
+
+_MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "TF32": 10, "float32": 23, "float64": 52}
+_WIDTH = 64  # channels: enough for a runtime to choose the kernels that it uses in real models
+_BEYOND_FLOAT16 = 2.0**20  # TF32 has float16's mantissa, and differs only in its range
+_MOST_REMEMBERED = 64
+
+
+@dataclass(frozen=True)
+class Arithmetic:
+    name: str  # "bfloat16", "float16", "TF32", or for a float64 model "float32"
+    runtime: str  # its title
+    setting: str | None  # the argument of oi.Runtime that gives full precision, where one is known
+
+    def __str__(self) -> str:
+        remedy = f" For float32, set {self.setting} in oi.Runtime." if self.setting else ""
+        return f"Here {self.runtime} computes in {self.name}, and the tolerance allows for that.{remedy}"
+
+
+def arithmetic(runtime: Runtime | None, document: Document) -> Arithmetic | None:
+    """None where the runtime computes in the model's own types."""
+    if runtime is None or is_plain(runtime):
+        return None
+    about = description(runtime)
+    names = [about.get("precision"), _remembered(runtime, "float32")]
+    if name := min(filter(None, names), key=_MANTISSA_BITS.__getitem__, default=None):
+        return Arithmetic(name, title(runtime), about.get("setting"))
+    if _uses_float64(document) and (name := _remembered(runtime, "float64")):
+        return Arithmetic(name, title(runtime), None)
+    return None
+
+
+def description(runtime: Runtime) -> dict[str, Any]:
+    """What the back end says of itself: see `Backend.describe`."""
+    try:
+        return ask({"describe": True}, runtime, Clock(runtime.timeout))
+    except RunFailed:
+        return {"version": ""}
+
+
+def title_with_version(runtime: Runtime) -> str:
+    name, plain = title(runtime), title(Runtime(backend=runtime.backend))
+    return name.replace(plain, f"{plain} {description(runtime)['version']}".strip(), 1)
+
+
+_measured: dict[tuple[str, str, str], str | None] = {}
+
+
+def _remembered(runtime: Runtime, dtype: str) -> str | None:
+    runtime = replace(resolved(runtime), optimize=True)
+    key = f"{interpreter(runtime)} {runtime.backend}", repr(session_settings(runtime)), dtype
+    if key not in _measured:
+        if len(_measured) >= _MOST_REMEMBERED:
+            _measured.clear()
+        found = (_narrowing(runtime, op, dtype) for op in ("MatMul", "Conv"))
+        _measured[key] = min(filter(None, found), key=_MANTISSA_BITS.__getitem__, default=None)
+    return _measured[key]
+
+
+def _narrowing(runtime: Runtime, op: str, dtype: str) -> str | None:
+    """The format that the operator rounds its input to. Any other kind of error is a fault, and is not excused."""
+    shape = (_WIDTH, _WIDTH) if op == "MatMul" else (1, _WIDTH, 8, 8)
+    bits = np.resize(np.arange(1, _MANTISSA_BITS[dtype] + 1), shape)
+    data = (1 + 2.0**-bits).astype(dtype)  # each value needs one more bit than the one before
+    with OpenModel(_reversing(op, dtype, shape), runtime) as model:
+
+        def copied(values: np.ndarray) -> np.ndarray | None:
+            result = model.attempt({"x": values}).values.get("y")
+            return np.flip(result, 1) if isinstance(result, np.ndarray) and result.shape == shape else None
+
+        result = copied(data)
+        if result is None or np.array_equal(result, data):
+            return None
+        kept = int(bits[result != data].min()) - 1
+        name = next((name for name, count in _MANTISSA_BITS.items() if count == kept), None)
+        if name is None or not (np.abs(result - data) <= 2.0**-kept).all():
+            return None
+        large = copied(np.full(shape, _BEYOND_FLOAT16, dtype)) if name == "float16" else None
+    return "TF32" if large is not None and (large == _BEYOND_FLOAT16).all() else name
+
+
+def _reversing(op: str, dtype: str, shape: tuple[int, ...]) -> Document:
+    """A model that reverses the channels. An optimiser could remove one that leaves them as they are."""
+    weight = np.eye(_WIDTH, dtype=dtype)[::-1].reshape((_WIDTH, _WIDTH) + (1,) * (len(shape) - 2))
+    x, y = (helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(weight.dtype), shape) for name in "xy")
+    nodes = [helper.make_node(op, ["x", "w"], ["y"])]
+    graph = helper.make_graph(nodes, "precision", [x], [y], [numpy_helper.from_array(weight, "w")])
+    return Document.of(helper.make_model(graph, ir_version=8, opset_imports=[helper.make_opsetid("", 13)]))
+
+
+def _uses_float64(document: Document) -> bool:
+    types = {node.attributes.get("to") for node in document.nodes.values() if node.op == "Cast"}
+    types |= {tensor.data_type for tensor in document.graph.initializers.values()}
+    return TensorProto.DOUBLE in types | {value.type.tensor_type.elem_type for value in document.graph.inputs}

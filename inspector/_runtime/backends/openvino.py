@@ -1,0 +1,119 @@
+"""OpenVINO. `config` holds its properties, and "device" chooses the device."""
+
+from __future__ import annotations
+
+import re
+from functools import cache
+from typing import Any
+
+import numpy as np
+import openvino as ov  # the worker has already blocked its telemetry
+
+from inspector._runtime.backends.protocol import BadSettings, Complaint, FailureKind, Request, Settings
+
+_PRECISION = "INFERENCE_PRECISION_HINT"
+_NARROW_TYPES = {"bf16": "bfloat16", "f16": "float16"}
+_NOISE = re.compile(
+    r"Exception from \S+:\d+:|Check '.*?' failed at \S+:\d+:|FrontEnd API failed with \w+:?"
+    r"|While validating node '.*' with friendly_name '.*?':|Model wasn't fully converted\."
+    r"|Failed operations detailed log:|Summary:|(?<!\S)-- "
+)
+_NODE_NAME = re.compile(r"node with name '(.*?)'|Operation name: (\S+)")
+_LACKING = re.compile(
+    r"No conversion rule|unsupported|(not|n't) (yet )?(support|implement)|only support", re.IGNORECASE
+)
+
+
+class _Session:
+    def __init__(self, request: Request) -> None:
+        self._compiled = _compile(_core().read_model(request["path"]), request["settings"])
+        self._request = self._compiled.create_infer_request()
+        self._declared = request["declared_outputs"]
+
+    def run(self, outputs: list[str], feeds: dict[str, Any]) -> dict[str, Any]:
+        for port in self._compiled.inputs:  # OpenVINO drops the inputs that nothing reads
+            name = next(name for name in feeds if name in port.names)
+            self._request.set_tensor(port, _tensor(feeds[name], port.element_type))
+        self._request.infer()
+        return {name: _array(self._request.get_output_tensor(self._declared.index(name))) for name in outputs}
+
+    def details(self) -> dict[str, Any]:
+        return {}
+
+
+def describe(settings: Settings) -> dict[str, Any]:
+    data = ov.opset13.parameter([1, 4], np.float32)
+    compiled = _compile(ov.Model([ov.opset13.relu(data)], [data]), settings)
+    try:
+        precision = _NARROW_TYPES.get(compiled.get_property(_PRECISION).get_type_name())
+    except RuntimeError:  # a virtual device, such as AUTO, does not say
+        precision = None
+    version = ov.get_version().partition("-")[0]
+    return {"version": version, "precision": precision, "setting": f'config={{"{_PRECISION}": "f32"}}'}
+
+
+def load(request: Request) -> _Session:
+    try:
+        return _Session(request)
+    except RuntimeError:
+        try:
+            describe(request["settings"])
+        except RuntimeError as error:
+            raise BadSettings(f"OpenVINO refuses the Runtime's config: {interpret(error).message}") from None
+        raise
+
+
+def interpret(error: Exception) -> Complaint:
+    text = str(error)[:4000]
+    nodes = tuple(name for match in _NODE_NAME.finditer(text) for name in match.groups() if name)
+    kind = FailureKind.UNSUPPORTED if _LACKING.search(text) else FailureKind.FAILED
+    return Complaint(kind, " ".join(_NOISE.sub("", text).split()) or repr(error), nodes)
+
+
+@cache
+def _core() -> Any:
+    return ov.Core()
+
+
+def _compile(model: Any, settings: Settings) -> Any:
+    properties = dict(settings["config"])
+    device = properties.pop("device", "CPU")
+    if settings["threads"] and device == "CPU":
+        properties.setdefault("INFERENCE_NUM_THREADS", settings["threads"])
+    try:
+        return _core().compile_model(model, device, properties)
+    except RuntimeError as error:
+        if device != "CPU" and not any(name.startswith(device[:3]) for name in (*_core().available_devices, "AUTO")):
+            found = ", ".join(map(repr, _core().available_devices))
+            raise BadSettings(
+                f"OpenVINO has no device {device!r} here, only {found}. {interpret(error).message}"
+            ) from None
+        raise
+
+
+def _tensor(value: Any, element_type: Any) -> Any:
+    if not isinstance(value, np.ndarray):
+        raise NotImplementedError("OpenVINO does not support sequences, maps or optionals as inputs")
+    if value.dtype.kind == "O":
+        return ov.Tensor(value.astype(str))
+    if value.dtype.type.__module__ != "numpy" and element_type.bitwidth != 8 * value.itemsize:
+        raise NotImplementedError(f"Inputs of type {value.dtype} are not supported on OpenVINO")
+    tensor = ov.Tensor(element_type, list(value.shape))
+    if value.size:
+        tensor.data[...] = value if value.dtype.type.__module__ == "numpy" else value.view(tensor.data.dtype)
+    return tensor
+
+
+def _array(tensor: Any) -> np.ndarray:
+    """OpenVINO hands out the bits of a type that numpy lacks as those of another type."""
+    name = tensor.element_type.get_type_name()
+    if name == "string":
+        return tensor.str_data.astype(object)
+    narrow = {"bf16": "bfloat16", "f8e4m3": "float8_e4m3fn", "f8e5m2": "float8_e5m2"}.get(name)
+    if narrow:
+        import ml_dtypes
+
+        return tensor.data.view(getattr(ml_dtypes, narrow)).copy()
+    if tensor.element_type.bitwidth < 8:
+        raise NotImplementedError(f"Outputs of type {name} are not supported on OpenVINO")
+    return tensor.data.copy()
