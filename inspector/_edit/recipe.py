@@ -16,6 +16,7 @@ from inspector._edit.arguments import TAKE_A_MODEL, frozen_edit
 from inspector._edit.coercion import elem_type
 from inspector._edit.operations import OPERATIONS
 from inspector._files.atomic import user_path, write_atomically
+from inspector._files.protection import protect
 from inspector._graph.limits import PROTOBUF_BYTES
 from inspector._graph.types import numpy_dtype
 from inspector._model.loading import load
@@ -29,9 +30,8 @@ _READABLE_SIZE = 64
 def save_recipe(edits: Iterable[Edit], path: str | os.PathLike[str]) -> Path:
     steps = ({"method": edit.method, "args": _encoded(edit.args), "options": _entries(edit.options)} for edit in edits)
     lines = ",\n".join(f"    {json.dumps(step, allow_nan=False)}" for step in steps)
-    return write_atomically(
-        path, f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "edits": [\n{lines}\n  ]\n}}\n'
-    )
+    text = f'{{\n  "format": "{FORMAT}",\n  "version": {VERSION},\n  "edits": [\n{lines}\n  ]\n}}\n'
+    return write_atomically(path, text, kind="recipe")
 
 
 def load_recipe(path: str | os.PathLike[str]) -> tuple[Edit, ...]:
@@ -66,6 +66,7 @@ def load_recipe(path: str | os.PathLike[str]) -> tuple[Edit, ...]:
         ) as error:
             reason = error if isinstance(error, InspectorError) else f"{type(error).__name__}: {error}"
             raise InspectorError(f"Step {number} of the recipe {file} is damaged. {reason}") from None
+    protect(file, "recipe")
     return tuple(edits)
 
 

@@ -2,13 +2,16 @@
 
 import os
 import secrets
+import shutil
 import stat
+import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from inspector._core.errors import InspectorError
+from inspector._files.protection import Kind, check_replaceable, protect, release
 from inspector._graph.sources import pin_readers_of
 
 
@@ -19,42 +22,99 @@ def user_path(path: str | os.PathLike[str]) -> Path:
     return Path(os.path.expanduser(path)).absolute()
 
 
+class Staged:
+    """A file that is written out of sight. `commit` gives it its name, and without that it vanishes on `discard`.
+
+    On Linux it has no name until then, so that a killed process leaves nothing behind. A symbolic link at the target
+    is replaced, not followed: what it leads to may be shared, as in a download cache.
+    """
+
+    def __init__(self, target: Path, kind: Kind | None, *, part_of: Path | None = None) -> None:
+        check_target(target, kind)
+        self._target, self._kind = target, kind
+        self._partial = target.parent / f"{hidden_prefix(part_of or target)}.{secrets.token_hex(4)}.partial"
+        unnamed = _unnamed_file(target.parent)
+        self._is_named = unnamed is None
+        self.file: BinaryIO = unnamed or self._partial.open("x+b")
+        if target.is_file() and not target.is_symlink():
+            with suppress(OSError):  # some file systems have no modes
+                os.chmod(unnamed.fileno() if unnamed else self._partial, stat.S_IMODE(target.stat().st_mode))
+
+    def sync(self) -> os.stat_result:
+        """Put the content on the disk. After this, `commit` takes only a moment."""
+        self.file.flush()
+        os.fsync(self.file.fileno())
+        return os.fstat(self.file.fileno())
+
+    def commit(self) -> None:
+        pin_readers_of(self._target)
+        if not self._is_named:
+            self._give_name()
+        self.file.close()
+        os.replace(self._partial, self._target)
+        release(self._target)
+        if self._kind:
+            protect(self._target, self._kind)
+        _sync_folder(self._target.parent)
+
+    def _give_name(self) -> None:
+        try:  # with a dir_fd, which an absolute path ignores, Python follows the link in /proc
+            os.link(f"/proc/self/fd/{self.file.fileno()}", self._partial, src_dir_fd=self.file.fileno())
+        except OSError:  # no /proc, or no hard links
+            with self._partial.open("xb") as named:
+                os.chmod(named.fileno(), stat.S_IMODE(os.fstat(self.file.fileno()).st_mode))
+                self.file.seek(0)
+                shutil.copyfileobj(self.file, named)
+                named.flush()
+                os.fsync(named.fileno())
+
+    def discard(self) -> None:
+        with suppress(OSError):
+            self.file.close()
+        with suppress(OSError):
+            self._partial.unlink()
+
+
+def _unnamed_file(folder: Path) -> BinaryIO | None:
+    with suppress(AttributeError, OSError):
+        return os.fdopen(os.open(folder, os.O_TMPFILE | os.O_RDWR, 0o666), "r+b")
+    return None
+
+
+def hidden_prefix(target: Path) -> str:
+    """How the names of a target's temporary files start. It is short, since the target's name may be at the limit."""
+    return f".{target.name[:40]}.{zlib.crc32(os.fsencode(target.name.casefold())):08x}"
+
+
 @contextmanager
-def atomic_file(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
+def atomic_file(path: str | os.PathLike[str], *, kind: Kind | None = None) -> Iterator[BinaryIO]:
     """A binary file that takes the place of `path` if the block ends well, and otherwise vanishes.
 
-    A symbolic link at `path` is replaced, not followed: what it leads to may be shared, as in a download cache.
+    It never replaces a model, its weights or another file that was read, unless that is of the same `kind`.
     """
     target = user_path(path)
-    partial = target.parent / f".{target.name[:40]}.{secrets.token_hex(4)}.partial"
     try:
-        check_target(target)
-        with partial.open("xb") as file:
-            if target.is_file() and not target.is_symlink():
-                with suppress(OSError):  # some file systems have no modes
-                    partial.chmod(stat.S_IMODE(target.stat().st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        pin_readers_of(target)
-        os.replace(partial, target)
+        staged = Staged(target, kind)
+        try:
+            yield staged.file
+            staged.sync()
+            staged.commit()
+        finally:
+            staged.discard()
     except OSError as error:
         raise cannot_write(target, error) from error
-    finally:
-        with suppress(OSError):
-            partial.unlink()
-    _sync_folder(target.parent)
 
 
-def write_atomically(path: str | os.PathLike[str], content: str | bytes) -> Path:
+def write_atomically(path: str | os.PathLike[str], content: str | bytes, *, kind: Kind | None = None) -> Path:
     """Write the bytes, or the text as UTF-8. Returns the full path."""
-    with atomic_file(path) as file:
+    with atomic_file(path, kind=kind) as file:
         file.write(content.encode(errors="replace") if isinstance(content, str) else content)
     return user_path(path)
 
 
-def check_target(target: Path) -> None:
-    """Refuse a path that no file can take the place of."""
+def check_target(target: Path, kind: Kind | None = None) -> None:
+    """Refuse a path at which no file of this kind can or may be written."""
+    check_replaceable(target, kind)
     if not os.path.isdir(target.parent):
         raise InspectorError(f"Cannot write {target}: there is no folder {target.parent}. Create it first.")
     if os.path.exists(target) and not os.path.isfile(target):

@@ -8,6 +8,7 @@ from onnx import TensorProto
 
 from inspector._core.errors import InspectorError
 from inspector._files.identify import is_lfs_pointer
+from inspector._files.protection import protect
 from inspector._graph.sources import FileSource, Form, MissingSource, Source
 from inspector._graph.storage import raw_size
 
@@ -72,6 +73,7 @@ class WeightFiles:
             elif status.st_size < 1024 and is_lfs_pointer(path.read_bytes()):
                 problem = "is a Git LFS pointer, not the weights. Run `git lfs pull` in its repository."
             else:
+                protect(path, "weights")
                 return FileSource(path, status)
         except FileNotFoundError:
             problem = "is missing. Put it beside the model and open that again, or pass data_folder= to oi.load."

@@ -5,6 +5,7 @@ import os
 import stat
 import uuid
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
@@ -17,6 +18,7 @@ from inspector._core.errors import InspectorError, listing
 from inspector._core.progress import report
 from inspector._files.external import WeightFiles
 from inspector._files.identify import HEAD_BYTES, other_format, starts_like_a_model
+from inspector._files.protection import protect
 from inspector._files.strings import escape_stray_bytes
 from inspector._files.textual import format_by_content, format_by_name, parse_text
 from inspector._files.wire import PAYLOAD_FIELDS, CutShort, Field, Malformed, Piece, Rewriter, Span, field_head
@@ -54,12 +56,19 @@ def read_file(path: Path, data_folder: Path | None = None) -> Document:
         raise InspectorError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
     if (now.st_size, now.st_mtime_ns) != (status.st_size, status.st_mtime_ns):
         raise InspectorError(f"{path} is still being written, so the file changed: reload it when that is done.")
-    return _document(proto, WeightFiles(path, data_folder), cache(lambda: FileSource(path, status)))
+    document = _document(proto, WeightFiles(path, data_folder), cache(lambda: FileSource(path, status)))
+    with suppress(OSError):  # another save may have put its weights file beside the graph that was just read
+        if not os.path.samestat(status, path.stat()):
+            raise InspectorError(f"{path} was saved again while it was being opened. Open it again.")
+    protect(path, "model")
+    return document
 
 
 def read_bytes(data: bytes, path: Path | None = None, data_folder: Path | None = None) -> Document:
     """`path` is where the bytes came from, if that is known."""
     proto = _parse(io.BytesIO(data), len(data), str(path or "The data"), format_by_name(path) if path else None)
+    if path:
+        protect(path, "model")
     return _document(proto, WeightFiles(path, data_folder), cache(lambda: MemorySource(data)))
 
 

@@ -7,7 +7,9 @@ import onnx
 from google.protobuf import json_format, text_format
 
 from inspector._core.errors import InspectorError
+from inspector._graph.document import walk_nodes
 from inspector._graph.limits import MAX_NESTING, OverLimit
+from inspector._graph.storage import stored_tensors
 
 _TITLES = {"onnxtxt": "ONNX's text syntax", "textproto": "protobuf text", "json": "ONNX in JSON"}
 _MAX_BRACKETS = 6 * MAX_NESTING + 20  # a nested graph opens up to six in JSON
@@ -45,7 +47,7 @@ def parse_text(data: bytes, form: str, label: str) -> onnx.ModelProto:
 def _check_brackets(text: str) -> None:
     """onnx's parser recurses in C++, where running out of stack ends the process."""
     depth = 0
-    for token in re.finditer(r'"(?:[^"\\]++|\\.)*+"|#[^\n]*|[\[\](){}]', text):
+    for token in re.finditer(r'"[^"\\]*(?:\\.[^"\\]*)*"?|#[^\n]*|[\[\](){}]', text):
         first = token[0][0]
         depth = max(depth + (first in "[({") - (first in "])}"), 0)
         if depth > _MAX_BRACKETS:
@@ -57,10 +59,19 @@ def as_text(proto: onnx.ModelProto, form: str) -> bytes:
     data = onnx.serialization.registry.get(form).serialize_proto(proto)
     try:
         again = parse_text(data, form, "")
-        # The text syntax spells out numbers, so its tensors come back in other fields.
-        whole = onnx.printer.to_text(again).encode() == data if form == "onnxtxt" else again == proto
-    except InspectorError:
+        whole = again == proto
+        if form == "onnxtxt":  # it spells out numbers, so tensors come back in other fields. Older onnx rounds them
+            whole = onnx.printer.to_text(again).encode() == data and _numbers(again) == _numbers(proto)
+    except (InspectorError, ValueError, TypeError):
         whole = False
     if not whole or (form == "onnxtxt" and (proto.graph.sparse_initializer or proto.training_info)):
         raise InspectorError(f"This model cannot be written in {_TITLES[form]} without loss. Save it as .onnx.")
     return data
+
+
+def _numbers(proto: onnx.ModelProto) -> list[str | bytes]:
+    """The contents of all numeric tensors and float attributes, in a form that compares exactly."""
+    tensors = (stored.tensor for stored in stored_tensors(proto) if stored.tensor.data_type != onnx.TensorProto.STRING)
+    nodes = (node for graph in (proto.graph, *proto.functions) for node in walk_nodes(graph.node))
+    floats = (repr([attribute.f, *attribute.floats]) for node in nodes for attribute in node.attribute)
+    return [*(onnx.numpy_helper.to_array(tensor).tobytes() for tensor in tensors), *floats]

@@ -1,12 +1,12 @@
 """Saving a model. Weights are streamed, and at every moment the files on disk are one whole model."""
 
+import glob
 import io
 import itertools
 import os
-import shutil
 import uuid
-from collections.abc import Iterable, Iterator
-from contextlib import suppress
+from collections.abc import Iterable
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import IO
@@ -14,22 +14,22 @@ from typing import IO
 from google.protobuf.message import EncodeError
 from onnx import ModelProto, TensorProto
 
-from inspector._core.errors import InspectorError
+from inspector._core.errors import Cancelled, InspectorError
 from inspector._core.progress import report
-from inspector._files.atomic import atomic_file, check_target, write_atomically
-from inspector._files.external import entries_of, extent, is_hub_blob
-from inspector._files.identify import starts_like_a_model
-from inspector._files.reading import read_weightless
+from inspector._files.atomic import Staged, atomic_file, cannot_write, check_target, hidden_prefix, write_atomically
+from inspector._files.external import is_hub_blob
+from inspector._files.locking import Journal, saving
+from inspector._files.ownership import Entries, is_unused, locations_in, own_weights_file, references_of
+from inspector._files.protection import Kind
 from inspector._files.strings import restore_stray_bytes
 from inspector._files.textual import as_text, format_by_name
-from inspector._files.wire import PAYLOAD_FIELDS, Field, Malformed, Piece, Rewriter, Span, field_head
+from inspector._files.wire import PAYLOAD_FIELDS, Field, Piece, Rewriter, Span, field_head
 from inspector._graph.document import Document
 from inspector._graph.limits import PROTOBUF_BYTES
 from inspector._graph.sources import INLINE_BYTES, FileSource, Form, MissingSource, Source, point_at, reference_of
 from inspector._graph.storage import stored_tensors
 
 _MARK = uuid.uuid4().hex.encode()  # raw_data that starts with this stands for a weight's data
-_Entries = tuple[tuple[str, str], ...]
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ class _Weight:
         return self.span.source
 
     @property
-    def entries(self) -> _Entries:
+    def entries(self) -> Entries:
         """Its external_data in the file that it came from."""
         return self.form.external if self.form else ()
 
@@ -97,11 +97,11 @@ def whole_proto(document: Document) -> ModelProto:
 
 def write_file(document: Document, target: Path, external_data: bool | None = None) -> None:
     """`external_data=None` keeps weights inside or outside the file as they were, as far as 2 GB allow."""
-    _check_place(document, target)
+    _check_place(target)
     if form := format_by_name(target):
         if external_data or sum(len(weight.span) for weight in _skeleton(document)[1]) > PROTOBUF_BYTES // 8:
             raise InspectorError(f"{target.name} names a text format, which is for small, whole models. Use .onnx.")
-        write_atomically(target, as_text(whole_proto(document), form))
+        write_atomically(target, as_text(whole_proto(document), form), kind="model")
         return
     proto, weights = _skeleton(document)
     missing = [weight for weight in weights if isinstance(weight.source, MissingSource)]
@@ -113,19 +113,31 @@ def write_file(document: Document, target: Path, external_data: bool | None = No
         weight.point_back()
     outside = _outside(present, len(_serialized(proto)), external_data)
     model = _ModelFile(proto, set(present).difference(outside), target)
-    if outside:
-        _write_pair(model, outside, reserved={weight.location for weight in missing})
-    else:
-        model.write()
+    with saving(target) as journal:
+        try:
+            _remove_leftovers(target, journal)
+            if outside:
+                _write_pair(model, outside, journal, reserved={weight.location for weight in missing})
+            else:
+                model.write()
+        except OSError as error:
+            raise cannot_write(target, error) from error
+        finally:
+            _remove_leftovers(target, journal)
 
 
-def _check_place(document: Document, target: Path) -> None:
-    check_target(target)
+def _remove_leftovers(target: Path, journal: Journal) -> None:
+    """Remove what this save, or one that was killed, wrote or replaced and no model uses."""
+    with suppress(OSError):
+        partial = target.parent.glob(f"{glob.escape(hidden_prefix(target))}.*.partial")
+        for path in (*partial, *filter(is_unused, journal.files())):
+            path.unlink(missing_ok=True)
+
+
+def _check_place(target: Path) -> None:
+    check_target(target, "model")
     if is_hub_blob(target):
         raise InspectorError(f"{target} is a blob of a Hugging Face cache, which others share. Save somewhere else.")
-    for source in document.sources.values():
-        if isinstance(source, FileSource) and source.is_at(target) and any(f.external for f in source.forms.values()):
-            raise InspectorError(f"{target} is this model's weights file. Give the model's own name, ending in .onnx.")
 
 
 def _outside(weights: list[_Weight], graph_bytes: int, external_data: bool | None) -> list[_Weight]:
@@ -156,7 +168,7 @@ class _ModelFile:
             weight.unlink()
             weight.tensor.raw_data = mark
 
-    def write(self) -> None:
+    def write_to(self, file: IO[bytes]) -> None:
         data = _serialized(self._proto)
 
         def with_data(fields: list[Field]) -> list[Piece]:
@@ -171,8 +183,11 @@ class _ModelFile:
             data[piece.offset : piece.offset + piece.length] if isinstance(piece, Span) and not piece.source else piece
             for piece in rewriter.pieces(len(data))
         ]
-        with atomic_file(self.target) as file:
-            _stream(pieces, file, self.target)
+        _stream(pieces, file, self.target)
+
+    def write(self) -> None:
+        with atomic_file(self.target, kind="model") as file:
+            self.write_to(file)
 
 
 def _stream(pieces: list[Piece], file: IO[bytes], path: Path) -> None:
@@ -183,14 +198,15 @@ def _stream(pieces: list[Piece], file: IO[bytes], path: Path) -> None:
             file.write(chunk)
 
 
-def _write_pair(model: _ModelFile, weights: list[_Weight], reserved: set[str]) -> None:
+def _write_pair(model: _ModelFile, weights: list[_Weight], journal: Journal, reserved: set[str]) -> None:
     """Two files cannot be renamed at once, so the weights never go where the model on disk points.
 
     They are written under a free name, and renaming the model switches to them. If the old model had a weights file to
     itself, that is then unused: it gets a copy of the new weights, and the model is switched back to the old name.
+    All files are complete before the first gets its name, so a kill has only a moment in which to leave one behind.
     """
     target, folder = model.target, model.target.parent
-    old = _references(target) or {}
+    old = references_of(target) or {}
     if {w.entries for w in weights} == {entries for entries, size in old.items() if size >= INLINE_BYTES} and all(
         isinstance(w.source, FileSource) and w.source.is_at(folder / w.location) for w in weights
     ):  # only the graph was edited
@@ -199,30 +215,42 @@ def _write_pair(model: _ModelFile, weights: list[_Weight], reserved: set[str]) -
         model.write()
         return
     pieces, offsets = _laid_out(weight.span for weight in weights)
-
-    def switch_to(name: str) -> None:
-        for weight in weights:
-            point_at(weight.tensor, name, offsets[weight.span], len(weight.span))
-        model.write()
-
     reserved = {os.path.normpath(name) for name in reserved}
     names = (f"{target.name}.{number}.data" if number else f"{target.name}.data" for number in itertools.count())
-    taken = reserved | _locations(old)
-    own = None if reserved else _own_weights_file(target, old)
+    taken = reserved | locations_in(old)
+    own = None if reserved else own_weights_file(target, old)
     free = next(name for name in names if name not in taken and not os.path.lexists(folder / name))
-    try:
-        with atomic_file(folder / free) as file:
-            _stream(pieces, file, folder / free)
-        switch_to(free)
-        with suppress(InspectorError):  # the model is saved, and only the name of its weights file is still to do
+
+    def staged(path: Path, kind: Kind) -> Staged:
+        file = Staged(path, kind, part_of=target)
+        stack.callback(file.discard)
+        return file
+
+    def pair_named(name: str) -> list[Staged]:
+        data, graph = staged(folder / name, "weights"), staged(target, "model")
+        _stream(pieces, data.file, folder / name)
+        journal.add(name, data.sync())
+        for weight in weights:
+            point_at(weight.tensor, name, offsets[weight.span], len(weight.span))
+        model.write_to(graph.file)
+        graph.sync()
+        return [data, graph]
+
+    with ExitStack() as stack:
+        first, second = pair_named(free), []
+        try:
             if own:
-                with (folder / free).open("rb") as written, atomic_file(folder / own) as file:
-                    shutil.copyfileobj(written, file, 8 << 20)
-                switch_to(own)
-    finally:
-        now = _references(target)
-        if now is not None and free not in _locations(now):
-            (folder / free).unlink(missing_ok=True)
+                journal.add(own, (folder / own).lstat())
+                second = pair_named(own)
+        except Cancelled:
+            raise
+        except (OSError, InspectorError):  # no room for a second copy: the weights keep the free name
+            pass
+        for file in first:
+            file.commit()
+        with suppress(OSError):  # the model is saved, and only the name of its weights file is still to do
+            for file in second:
+                file.commit()
 
 
 def _laid_out(spans: Iterable[Span]) -> tuple[list[Piece], dict[Span, int]]:
@@ -235,50 +263,3 @@ def _laid_out(spans: Iterable[Span]) -> tuple[list[Piece], dict[Span, int]]:
         offsets[span] = end + padding
         end += padding + len(span)
     return pieces, offsets
-
-
-def _references(path: Path) -> dict[_Entries, int] | None:
-    """The size of each external tensor of the model at this path. None where that could not be found out."""
-    try:
-        with path.open("rb") as file:
-            proto = read_weightless(file, os.fstat(file.fileno()).st_size)
-        external = [s for s in stored_tensors(proto) if s.tensor.data_location == TensorProto.EXTERNAL]
-        return {entries_of(tensor): extent(name, tensor)[2] or 0 for tensor, name, _ in external}
-    except (FileNotFoundError, Malformed):
-        return {}
-    except (OSError, InspectorError):
-        return None
-
-
-def _locations(references: Iterable[_Entries]) -> set[str]:
-    return {os.path.normpath(str(dict(entries).get("location", ""))) for entries in references}
-
-
-def _own_weights_file(target: Path, references: dict[_Entries, int]) -> str | None:
-    """The name of the one weights file of the model at `target`, unless another model in the folder uses it too."""
-    locations = _locations(references)
-    if len(locations) != 1 or target.is_symlink():
-        return None
-    (name,) = locations
-    path = target.parent / name
-    if path.is_symlink() or path == target or os.path.basename(name) != name or not path.is_file():
-        return None
-    named_after = name.startswith(target.stem) and name.endswith("data")
-    if not named_after and not 0.9 <= sum(references.values()) / max(path.stat().st_size, 1) <= 1:
-        return None  # a model can point at any file in its folder, which does not make the file its own
-    for theirs in map(_references, _neighbours(target)):
-        used = (os.path.realpath(target.parent / other) for other in _locations(theirs or ()) if "\0" not in other)
-        if theirs is None or os.path.realpath(path) in used:
-            return None
-    return name
-
-
-def _neighbours(target: Path) -> Iterator[Path]:
-    """The other models in the folder, under whatever name."""
-    for path in target.parent.iterdir():
-        if os.path.isfile(path) and path.resolve() != target.resolve():
-            head = b""
-            with suppress(OSError), path.open("rb") as file:
-                head = file.read(3)
-            if path.suffix == ".onnx" or starts_like_a_model(head):
-                yield path

@@ -66,6 +66,11 @@ class Node:
         return Node.of(proto, self.name, self.bodies)
 
     @cached_property
+    def operator(self) -> str:
+        """The operator by domain and name: "Relu", or "com.microsoft.Gelu"."""
+        return f"{self.domain}.{self.op}" if self.domain else self.op
+
+    @cached_property
     def attributes(self) -> Mapping[str, Any]:
         """The attributes that are set, bodies apart. Text is str, lists are tuples, tensors stay protos."""
         return {a.name: attribute_value(a) for a in self.proto.attribute if a.name not in self.bodies}

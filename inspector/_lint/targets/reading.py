@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import sys
 import unicodedata
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
@@ -10,14 +11,19 @@ from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
-import tomllib
 from onnx import TensorProto, defs
 
 from inspector._core.errors import InspectorError, listing
 from inspector._files.atomic import user_path
+from inspector._files.protection import protect
 from inspector._graph.schema import AttributeSpec, attribute_specs, input_names, operator_schema
 from inspector._graph.schema_values import is_allowed
 from inspector._graph.types import dtype_name
+
+if sys.version_info >= (3, 11):
+    import tomllib
+else:
+    import tomli as tomllib
 
 FORMAT = 1
 _BUILTIN = Path(__file__).parent / "builtin"
@@ -104,6 +110,7 @@ def _text(path: Path) -> str:
     if path.stat().st_size > _LARGEST_FILE:
         raise InspectorError(f"{path} is over 1 MiB, too large for a target file. Is it the right path?")
     data = path.read_bytes()
+    protect(path, "target")
     try:
         text = data.decode("utf-16" if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig")
     except UnicodeDecodeError:
