@@ -1,0 +1,98 @@
+"""The original's answers to the samples."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from inspector._accuracy.running import Deployed
+from inspector._accuracy.samples import Case, blaming, read_samples
+from inspector._compare.measure.matching import paired_outputs
+from inspector._compare.references.kinds import FunctionReference, ModelReference, reference_of
+from inspector._core.errors import InspectorError, listing
+from inspector._core.findings import Finding
+from inspector._core.progress import check_cancelled, watching
+from inspector._model.model import Model
+from inspector._runtime.options import Runtime
+
+# The first samples show what each output holds and how widely it spreads. They are held in memory together.
+_FIRST_CASES, _FIRST_BYTES = 16, 2**25
+
+
+class Original:
+    """A float model or a PyTorch module, whose outputs are named and ordered as the model's."""
+
+    def __init__(self, given: Any, model: Model, runtime: Runtime) -> None:
+        reference = reference_of(given, runtime, None)
+        if not isinstance(reference, ModelReference | FunctionReference):
+            raise InspectorError(
+                f"The original is {reference.title}, which cannot be run on other samples. "
+                "Give the float ONNX model or the PyTorch module."
+            )
+        self._reference, self._model = reference, model
+        self.deployed = (
+            Deployed(reference.model, runtime, "original") if isinstance(reference, ModelReference) else None
+        )
+        self._pairs: dict[str, str] | None = None
+        self._findings: dict[Finding, None] = {}
+
+    def __enter__(self) -> "Original":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self.deployed:
+            self.deployed.close()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(self._findings)
+
+    def cases(self, samples: Any, *, labelled: bool) -> Iterator[Case]:
+        for index, inputs, label in read_samples(samples, len(self._model.inputs), labelled=labelled):
+            with blaming(index):
+                case = self._case(index, inputs, label, labelled)
+            yield case
+
+    def _case(self, index: int, inputs: Any, label: Any, labelled: bool) -> Case:
+        sample = self._reference.sample(self._model, inputs)
+        if sample.refused:
+            raise sample.refused
+        if not index:
+            self._findings.update(dict.fromkeys(sample.findings))
+        if self.deployed:
+            outputs = self.deployed.run({name: sample.arguments[name] for name in self.deployed.model.inputs})
+            # The original's feeds are kept where the model's are a rounded copy of them.
+            feeds = {name: sample.arguments[path] for name, path in sample.paths.items()}
+        else:
+            assert isinstance(self._reference, FunctionReference)
+            check_cancelled()
+            with watching(lambda *_: None):  # its own progress would hide the count of samples
+                outputs = dict(self._reference.run(sample, None, evaluating=True).outputs)
+            feeds = dict(sample.feeds)
+        if self._pairs is None:
+            self._pairs = self._paired(feeds, outputs, labelled)
+        return Case(index, inputs, feeds, label, {name: outputs[path] for name, path in self._pairs.items()})
+
+    def _paired(self, feeds: dict[str, Any], outputs: dict[str, np.ndarray], labelled: bool) -> dict[str, str]:
+        names, actual = self._model.outputs, {}
+        if len(names) != len(outputs) and not set(names) <= set(outputs):  # they are then paired by value
+            with Deployed(self._model, Runtime()) as deployed:
+                actual = deployed.run(feeds)
+        pairs = paired_outputs(names, actual, outputs, None)
+        if missing := [name for name in names if name not in pairs]:
+            message = f"The original has no counterpart of the output {listing(missing)}"
+            if labelled or not pairs:
+                raise InspectorError(f"{message}, so the two cannot be scored alike. Editor.drop_output removes one.")
+            self._findings[Finding("unpaired_output", "warning", None, f"{message}, so that was not scored.")] = None
+        return {name: pairs[name] for name in names if name in pairs}
+
+
+def first_cases(cases: Iterator[Case]) -> list[Case]:
+    """Take the first few from the stream."""
+    first, size = [], 0
+    for case in cases:
+        first.append(case)
+        size += sum(getattr(value, "nbytes", 0) for value in (*case.feeds.values(), *case.expected.values()))
+        if len(first) >= _FIRST_CASES or size >= _FIRST_BYTES:
+            break
+    return first

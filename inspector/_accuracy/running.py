@@ -1,0 +1,93 @@
+"""Running one model on many samples, as it would run where it is deployed."""
+
+import sys
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from inspector._accuracy.float16 import OPSET_WITH_SEQUENCES, float16_results, storing_float16
+from inspector._compare.measure.outputs import as_array
+from inspector._core import progress
+from inspector._core.errors import InspectorError
+from inspector._core.findings import Finding
+from inspector._model.model import Model
+from inspector._runtime.execute import execute
+from inspector._runtime.inputs import prepare_inputs
+from inspector._runtime.open_model import OpenModel
+from inspector._runtime.options import CPU_ONLY, Runtime, is_onnxruntime, title
+
+_QUIET_SECONDS = 2  # shorter work shows no progress bar
+
+
+def on_onnxruntimes_cpu(runtime: Runtime) -> bool:
+    return is_onnxruntime(runtime) and tuple(runtime.providers) == CPU_ONLY
+
+
+class Deployed:
+    """A model that stays loaded. On onnxruntime's CPU, its float16 tensors are really stored as float16."""
+
+    def __init__(self, model: Model, runtime: Runtime, role: str = "model") -> None:
+        self.model, self._runtime, self._role = model, runtime, role
+        has_float16 = bool(float16_results(model))
+        is_emulated = has_float16 and on_onnxruntimes_cpu(runtime)
+        self._node_by_node = is_emulated and model._document.opsets.get("", 0) < OPSET_WITH_SEQUENCES
+        self._open = OpenModel(storing_float16(model) if is_emulated else model._document, runtime)
+        self._findings: dict[Finding, None] = {}
+        if has_float16:
+            message = (
+                f"The {role} was run with every float16 result stored as float16, as on a GPU. "
+                "onnxruntime's CPU would compute in float32, and so hide overflow."
+                if is_emulated
+                else f"The {role}'s float16 was computed by {title(runtime)}. Other hardware may round differently."
+            )
+            self._findings[Finding("float16", "info", None, message)] = None
+
+    def __enter__(self) -> "Deployed":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        """Free the session. A later run opens it again."""
+        self._open.close()
+
+    @property
+    def findings(self) -> tuple[Finding, ...]:
+        return tuple(self._findings)
+
+    def run(self, feeds: Mapping[str, Any]) -> dict[str, np.ndarray]:
+        """The outputs by name, in the model's order."""
+        model, fed = self.model, prepare_inputs(self.model, feeds).feeds
+        if self._node_by_node:
+            execution = execute(model._document, fed, keep=model.outputs, runtime=self._runtime, store_float16=True)
+        else:
+            execution = self._open.run(fed)
+        if execution.failure:
+            raise InspectorError(f"The {self._role} does not run. {execution.failure.message}")
+        self._findings.update(dict.fromkeys(execution.findings))
+        return {name: as_array(execution.values[name]) for name in model.outputs}
+
+
+@contextmanager
+def progress_bar() -> Iterator[None]:
+    """Show progress in a notebook or a terminal, unless the workbench or the command line already does."""
+    is_interactive = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
+    if not is_interactive or progress._watcher.get():
+        yield
+        return
+    from tqdm.std import tqdm
+
+    # Plain text on stdout: a widget would leave an error in a saved notebook, and stderr shows there as a warning.
+    stream = sys.stdout if "ipykernel" in sys.modules else sys.stderr
+    with tqdm(file=stream, leave=False, delay=_QUIET_SECONDS, miniters=0, mininterval=0.3) as bar:
+
+        def move(label: str, done: int, total: int | None) -> None:
+            bar.desc, bar.n, bar.total = label, done, total
+            bar.bar_format = "{desc} {bar} {n}/{total}" if total else "{desc} {n}" if done else "{desc}"
+            bar.update(0)
+
+        with progress.watching(move):
+            yield

@@ -1,0 +1,169 @@
+import json
+import threading
+import weakref
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import inspector as oi
+from inspector._accuracy.float16 import storing_float16
+from inspector._accuracy.interval import drop_interval
+from inspector._core.errors import Cancelled
+from inspector._core.progress import watching
+from inspector._runtime.execute import execute
+from tests.accuracy.networks import batches, mlp, mlp_weights, normal, run
+from tests.support import parse
+
+ORIGINAL = mlp()
+NOISY = mlp(w3=mlp_weights()["w3"] + normal(24, 6, seed=1) / 3)
+SAMPLES = batches(12, 8, 16)
+OVERFLOW = """g (float[n, 4] x) => (float[n, 4] y) {
+    h = Cast<to=10>(x) s = Mul(h, h) r = Sqrt(s) y = Cast<to=1>(r)
+}"""
+
+
+def accuracy(outputs, label):
+    return (outputs[0].argmax(1) == label).mean()
+
+
+def test_the_score_is_the_metric_over_all_rows():
+    sizes = [8, 8, 8, 3]
+    samples = [({"x": normal(size, 16, seed=at)}, np.arange(size) % 6) for at, size in enumerate(sizes)]
+    result = oi.evaluate(NOISY, ORIGINAL, iter(samples), accuracy)
+    x, labels = np.concatenate([inputs["x"] for inputs, _ in samples]), np.concatenate([y for _, y in samples])
+    assert result.score == pytest.approx(accuracy(run(NOISY, {"x": x}), labels))
+    assert result.reference_score == pytest.approx(accuracy(run(ORIGINAL, {"x": x}), labels))
+    assert result.interval[0] < result.drop < result.interval[1]
+    assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["samples"] == 4
+
+
+def test_logits_agree_by_top1_and_kl_and_the_worst_sample_fits_compare():
+    result = oi.evaluate(NOISY, ORIGINAL, SAMPLES)
+    x = np.concatenate([sample["x"] for sample in SAMPLES])
+    ours, theirs = (np.exp(run(model, {"x": x})[0].astype(float)) for model in (NOISY, ORIGINAL))
+    ours, theirs = ours / ours.sum(1, keepdims=True), theirs / theirs.sum(1, keepdims=True)
+    same = ours.argmax(1) == theirs.argmax(1)
+    assert result.score == pytest.approx(same.mean()) and result.score < result.reference_score == 1
+    assert result.outputs().kl_divergence["logits"] == pytest.approx((theirs * np.log(theirs / ours)).sum(1).mean())
+    worst = result.to_frame().index[0]
+    assert same.reshape(12, 8).mean(1)[worst] == same.reshape(12, 8).mean(1).min()
+    assert np.array_equal(result.worst[0]["x"], SAMPLES[worst]["x"])
+    assert oi.compare(NOISY, ORIGINAL, result.worst[0]).verdict == "mismatch"
+    assert "top-1 agreement" in result._repr_html_()
+
+
+def test_embeddings_agree_by_cosine_without_the_padding():
+    head = "g (float[n, t, 8] x, float[n, t] attention_mask) => (float[n, t, 8] hidden)"
+    original = parse(head + "{ hidden = Identity(x) }")
+    masking = "{ m = Unsqueeze(attention_mask, last) hidden = Mul(x, m) }"
+    samples = [{"x": normal(2, 4, 8, seed=seed), "attention_mask": np.tril(np.ones((2, 4)), 1)} for seed in range(3)]
+    assert oi.evaluate(parse(head + masking, last=[2]), original, samples).score == 1
+    shifted = oi.evaluate(parse(head + "{ hidden = Add(x, one) }", one=np.float32(1)), original, samples)
+    kept = np.concatenate([sample["x"][sample["attention_mask"] == 1] for sample in samples])
+    cosines = (kept * (kept + 1)).sum(1) / np.linalg.norm(kept, axis=1) / np.linalg.norm(kept + 1, axis=1)
+    assert shifted.score == pytest.approx(cosines.mean(), abs=1e-6)
+
+
+def test_scores_beside_pixels_count_as_much_as_the_pixels():
+    text = "g (float[n, 2] x) => (float[n, 2] detections) { detections = Mul(x, k) }"
+    original, ruined = (parse(text, k=np.float32([640, score])) for score in (1, 0))
+    assert oi.evaluate(ruined, original, batches(4, 32, 2)).score == pytest.approx(0.5, abs=0.05)
+
+
+def test_a_guessed_kind_warns_where_it_hides_an_error():
+    text = "g (float[n, 16] x) => (float[n, 4] y) { y = MatMul(x, w) }"
+    original, doubled = (parse(text, w=normal(16, 4) * factor) for factor in (1, 2))
+    result = oi.evaluate(doubled, original, SAMPLES)
+    assert result.score == 1 and "metric='values'" in result.findings[0].message
+    assert oi.evaluate(doubled, original, SAMPLES, "values").score < 0.2
+
+
+def test_float16_overflows_although_the_cpu_hides_it():
+    half, original = parse(OVERFLOW), parse("g (float[n, 4] x) => (float[n, 4] y) { y = Abs(x) }")
+    samples = [(np.full((1, 4), size, np.float32), None) for size in (3, 1000, 5)]
+    assert np.isfinite(run(half, {"x": samples[1][0]})[0]).all()
+    result = oi.evaluate(half, original, samples, lambda outputs, _: float(np.cos(outputs[0]).mean()))
+    assert result.drop == np.inf and result.worst[0][0, 0] == 1000
+    assert "NaN or Inf on 1 of 3 samples (numbers 1)" in result.findings[0].message
+
+
+def test_storing_float16_equals_rounding_after_each_node():
+    editor = oi.Editor(ORIGINAL)
+    editor.to_float16(inputs=SAMPLES[0])
+    stored = execute(storing_float16(editor.model), SAMPLES[0], keep=["logits"], runtime=oi.Runtime(optimize=True))
+    rounded = execute(editor.model._document, SAMPLES[0], keep=["logits"], store_float16=True)
+    assert np.array_equal(stored.values["logits"], rounded.values["logits"])
+
+
+def test_a_module_and_a_data_loader():
+    torch = pytest.importorskip("torch")
+    module = torch.nn.Sequential(torch.nn.Linear(16, 6, bias=False), torch.nn.Dropout())
+    model = parse("g (float[n, 16] x) => (float[n, 6] y) { y = MatMul(x, w) }", w=module[0].weight.detach().T)
+    x = torch.from_numpy(normal(20, 16))
+    labels = module[0](x).argmax(1)
+    labels[:5] = (labels[:5] + 1) % 6
+    loader = torch.utils.data.DataLoader(torch.utils.data.TensorDataset(x, labels), batch_size=8)
+    result = oi.evaluate(model, module, loader, accuracy)
+    assert (result.score, result.reference_score) == pytest.approx((0.75, 0.75)) and module.training
+    assert oi.evaluate(model, module, loader).score == 1
+
+
+def test_it_streams_reports_progress_and_can_be_cancelled():
+    alive, most, seen, cancel = [], [0], [], threading.Event()
+
+    def metric(outputs, label):
+        alive.append(weakref.ref(label))
+        most[0] = max(most[0], sum(each() is not None for each in alive))
+        return 1.0
+
+    def listener(label, done, total):
+        seen.append(done)
+        if done == 80:
+            cancel.set()
+
+    with watching(listener, cancel), pytest.raises(Cancelled):
+        oi.evaluate(NOISY, ORIGINAL, ((SAMPLES[0], np.zeros(8)) for _ in range(1000)), metric)
+    assert seen == list(range(81)) and most[0] < 40
+
+
+def failing_loader():
+    yield SAMPLES[0]
+    raise OSError("broken file")
+
+
+@pytest.mark.parametrize(
+    ("samples", "metric", "message"),
+    [
+        ([], None, "no samples"),
+        (SAMPLES[0], None, "samples is one dict"),
+        ([*SAMPLES[:2], {"x": normal(8, 3)}], None, r"At sample 2: .*has shape"),
+        (failing_loader(), None, "Reading sample 1 failed with OSError: broken file"),
+        (SAMPLES, accuracy, r"At sample 0: .*pair \(inputs, label\)"),
+        ([(SAMPLES[0], 1), (SAMPLES[1], 0)], lambda _, y: 1 / y, "At sample 1: The metric failed.*ZeroDivisionError"),
+        ([(SAMPLES[0], 1)], lambda out, _: out[0], r"At sample 0: The metric returned an array of shape \(8, 6\)"),
+        ([(SAMPLES[0], 1)], lambda out, _: None, "At sample 0: The metric returned None"),
+        ([(SAMPLES[0], 1)], lambda out, _: np.nan, "At sample 0: The metric returned nan"),
+        (SAMPLES, "accuracy", "metric='accuracy' is not valid"),
+    ],
+)
+def test_a_bad_sample_or_metric_is_named(samples, metric, message):
+    with pytest.raises(oi.InspectorError, match=message):
+        oi.evaluate(NOISY, ORIGINAL, samples, metric)
+
+
+@settings(max_examples=10, derandomize=True, deadline=None)
+@given(st.integers(30, 200), st.floats(0.005, 0.2), st.floats(0, 0.05))
+def test_the_interval_covers_the_true_drop(count, lost, won):
+    rng, covered = np.random.default_rng(count), 0
+    for _ in range(200):
+        change = rng.choice([1, -1, 0], count, p=[lost, won, 1 - lost - won])
+        low, high = drop_interval((change != 1) * 1.0, (change != -1) * 1.0, np.ones(count))
+        covered += low <= lost - won <= high
+    assert covered >= 180
+
+
+def test_the_interval_is_students():
+    low, high = drop_interval(np.arange(10) / 7, np.full(10, 2.0), np.ones(10))
+    assert (high - low) / 2 == pytest.approx(2.2622 * np.std(np.arange(10) / 7, ddof=1) / 10**0.5, rel=1e-3)
