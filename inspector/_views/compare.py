@@ -12,6 +12,7 @@ from inspector._compare.repair import Repair
 from inspector._compare.result import Comparison
 from inspector._compare.sweep import Sweep
 from inspector._core import display
+from inspector._core.access import headline_of
 from inspector._views.figure import axes
 from inspector._views.html import Html, badge, card, details, findings_list, frame_table, paragraph, tag
 
@@ -52,7 +53,8 @@ def sweep_html(sweep: Sweep) -> Html:
 
 @display.html_for(Drift)
 def drift_html(drift: Drift) -> Html:
-    sides = (paragraph(_verdict(side.verdict), " ", side._headline) for side in drift._sides.values())
+    compared = filter(None, (drift.original, drift.reference))
+    sides = (paragraph(_verdict(side.verdict), " ", headline_of(side)) for side in compared)
     return card(*sides, frame_table(drift.to_frame()), findings_list(drift.findings))
 
 

@@ -7,7 +7,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from inspector._core import display
+from inspector._core.access import headline_of
 from inspector._graph.types import bytes_text
+from inspector._memory.access import live_bytes, step_memory
 from inspector._memory.plan import MemoryPlan
 from inspector._memory.recompute import RecomputePlan
 from inspector._views.figure import BLUE, ORANGE, axes, figure_svg
@@ -37,17 +39,18 @@ def byte_unit(largest: float) -> tuple[int, str]:
 def plot_plan(plan: MemoryPlan, ax: Axes | None = None) -> Axes:
     from matplotlib.collections import PolyCollection
 
-    ax, tensors = axes(ax), plan._tensors
+    ax, tensors = axes(ax), plan.to_frame()
     unit, unit_name = byte_unit(plan.arena_bytes)
-    left, right = tensors.first - 0.5, tensors.last + 0.5
-    low, high = plan._offsets / unit, (plan._offsets + tensors.sizes) / unit
+    left, right = tensors["first"].to_numpy(float) - 0.5, tensors["last"].to_numpy(float) + 0.5
+    low = tensors["offset"].to_numpy(float) / unit
+    high = low + tensors["bytes"].to_numpy(float) / unit
     corners = np.stack([[left, low], [right, low], [right, high], [left, high]]).transpose(2, 0, 1)
     many = len(corners) > _MOST_VECTOR_BOXES
     for kind, colour in _KIND_COLOURS.items():
-        if len(boxes := corners[np.array(tensors.kinds, str) == kind]):
+        if len(boxes := corners[tensors["kind"].to_numpy(str) == kind]):
             style = {"facecolor": (colour, 0.45), "edgecolor": colour, "linewidth": 0.25 if many else 0.6}
             ax.add_collection(PolyCollection(list(boxes), label=kind, rasterized=many, **style))  # type: ignore[arg-type]
-    live = plan._live / unit
+    live = live_bytes(plan) / unit
     ax.stairs(live, np.arange(len(live) + 1) - 0.5, baseline=None, color="black", linewidth=0.9, label="alive")
     ax.plot(live.argmax(), live.max(), "o", color=ORANGE, label=f"peak, {bytes_text(plan.lower_bound_bytes)}")
     ax.set(xlim=(-0.5, len(live) - 0.5), ylim=(0, max(plan.arena_bytes, 1) / unit * 1.05))
@@ -61,7 +64,8 @@ def plot_plan(plan: MemoryPlan, ax: Axes | None = None) -> Axes:
 def plot_curve(plan: RecomputePlan, ax: Axes | None = None) -> Axes:
     ax = axes(ax)
     unit, unit_name = byte_unit(plan.plain_bytes)
-    extra, peaks = zip(*((100 * option.extra, option.peak_bytes / unit) for option in plan._options))
+    curve = plan.curve()
+    extra, peaks = 100 * curve["extra_compute"], curve["peak_bytes"] / unit
     ax.plot(extra, peaks, ".-", color=BLUE, drawstyle="steps-post", linewidth=1, markersize=3)
     reach = max(10, *extra)
     label = f"this plan, {bytes_text(plan.peak_bytes)}"
@@ -76,9 +80,10 @@ def plot_curve(plan: RecomputePlan, ax: Axes | None = None) -> Axes:
 def plot_step(plan: RecomputePlan, ax: Axes) -> Axes:
     """Memory over one step, plain and with the plan."""
     unit, unit_name = byte_unit(plan.plain_bytes)
-    for label, segments, colour in (("plain", (), BLUE), ("this plan", plan._chosen.segments, ORANGE)):
-        ax.plot(plan._timeline.simulate(segments)[0] / unit, color=colour, linewidth=1, label=label)
-    ax.axvline(plan._timeline.step.forward, color="black", linewidth=0.5, linestyle=":")
+    step = step_memory(plan)
+    for label, alive, colour in (("plain", step.plain, BLUE), ("this plan", step.planned, ORANGE)):
+        ax.plot(alive / unit, color=colour, linewidth=1, label=label)
+    ax.axvline(step.forward, color="black", linewidth=0.5, linestyle=":")
     ax.set(ylim=(0, None), xlabel="operation: forward, then backward", ylabel=f"alive ({unit_name})")
     ax.legend(frameon=False)
     return ax
@@ -99,10 +104,10 @@ def plan_summary(plan: MemoryPlan) -> Html:
 
 @display.html_for(MemoryPlan)
 def plan_html(plan: MemoryPlan) -> Html:
-    tensors = plan._tensors
-    rows = [(tensors.names[i], tensors.kinds[i], bytes_text(tensors.sizes[i])) for i in plan._holders[:12]]
+    largest = plan.at_peak()[["kind", "bytes"]].head(12).itertuples()
+    rows = [(name, kind, bytes_text(size)) for name, kind, size in largest]
     return card(
-        paragraph(plan._headline),
+        paragraph(headline_of(plan)),
         plan_summary(plan),
         figure_svg(lambda figure: plot_plan(plan, figure.subplots()), 820, 260)[1],
         details("Largest tensors at the peak", table(("tensor", "kind", "size"), rows)),
@@ -111,12 +116,13 @@ def plan_html(plan: MemoryPlan) -> Html:
 
 def recompute_summary(plan: RecomputePlan) -> Html:
     label = join(badge("estimate", "warning"), " ") if plan.is_estimate else ""
-    return join(paragraph(label, plan._headline), findings_list(plan.findings), *map(note, plan.notes))
+    return join(paragraph(label, headline_of(plan)), findings_list(plan.findings), *map(note, plan.notes))
 
 
 @display.html_for(RecomputePlan)
 def recompute_html(plan: RecomputePlan) -> Html:
-    rows = [(start, end, bytes_text(dropped), f"{extra:.1%}") for _, start, end, _, dropped, extra in plan._rows()]
+    segments = plan.to_frame().itertuples()
+    rows = [(row.start, row.end, bytes_text(row.dropped_bytes), f"{row.extra_compute:.1%}") for row in segments]
     return card(
         recompute_summary(plan),
         figure_svg(lambda figure: plot_curve(plan, figure.subplots()), 560, 240)[1],

@@ -1,7 +1,9 @@
 """A model at a glance."""
 
 from inspector._core import display
+from inspector._core.access import headline_of
 from inspector._graph.types import STRIDES_NOTE, shape_text
+from inspector._model.access import name_of, type_of
 from inspector._model.model import Model
 from inspector._views.html import Html, card, details, findings_list, note, paragraph, table, tag
 
@@ -12,10 +14,10 @@ def model_html(model: Model) -> Html:
     rows = [
         (kind, name, known.dtype, shape_text(known.shape), shape_text(known.strides))
         for kind, name in ends
-        for known in [model._type(name)]
+        for known in [type_of(model, name)]
     ]
     return card(
-        paragraph(tag("b", model._name), f": {model._headline}"),
+        paragraph(tag("b", name_of(model)), f": {headline_of(model)}"),
         table(("", "name", "dtype", "shape", "strides"), rows),
         note(STRIDES_NOTE),
         findings_list(model.findings),

@@ -8,11 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from inspector._core.access import has_overlay
 from inspector._core.errors import InspectorError, counted
 from inspector._core.findings import SEVERITIES, Finding
 from inspector._core.plain import plain
 from inspector._core.progress import report as progress
 from inspector._files.atomic import write_atomically
+from inspector._model.access import nodes_of
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._views.html import card, findings_list, note, paragraph
@@ -103,7 +105,7 @@ def report(
             )
     chosen = None if overlay is None else as_overlay(overlay)
     if chosen:
-        chosen.check(model._document.nodes)
+        chosen.check(nodes_of(model))
     findings = list(lint(model, target=target, measure=False).findings)
     comparison = None if reference is not None else next((r for r in extras if hasattr(r, "culprit")), None)
     extras = [result for result in extras if result is not comparison]
@@ -119,7 +121,7 @@ def report(
     findings = [*(finding for result in measured for finding in getattr(result, "findings", ())), *findings]
     distinct = {(f.rule, f.node, f.message): f for f in findings}.values()
     findings = sorted(distinct, key=lambda finding: SEVERITIES.index(finding.severity))
-    overlays = [as_overlay(result) for result in measured if result.model and hasattr(result, "_overlay")] + [
+    overlays = [as_overlay(result) for result in measured if result.model and has_overlay(result)] + [
         findings_overlay(findings)
     ]
     return Report(model, comparison, findings, tuple(extras), chosen or next((o for o in overlays if o.values), None))

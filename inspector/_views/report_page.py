@@ -15,13 +15,16 @@ from pathlib import Path
 from typing import Any
 
 from inspector._compare.measure.outputs import MAIN_COLUMNS
+from inspector._core import display
 from inspector._core.findings import Finding
+from inspector._model.access import nodes_of, shapes_of
 from inspector._model.model import Model
 from inspector._views.figure import figure_svg
 from inspector._views.html import Html, badge, card, details, frame_table, join, note, paragraph, table, tag
 from inspector._views.overlay import Overlay
 from inspector._views.picture.assets import static_text, viewer_script
 from inspector._views.picture.diagram import MOST_BOXES, Diagram
+from inspector._views.picture.dot import NoGraphviz
 from inspector._views.snapshot import snapshot
 
 _PACKAGES = ("onnx-inspector", "onnx", "onnxruntime", "numpy", "torch")
@@ -50,15 +53,12 @@ def page(
     after = [] if comparison is None else list(_measurements(comparison))
     for result in results:
         title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(result).__name__).capitalize()
-        shown = Html(result._repr_html_())
+        shown = Html(display.html(result))
         after += [tag("h2", title), shown, *(() if re.search("<(svg|img) ", shown) else _plot(result))]
-    after += [tag("h2", "Model"), Html(model._repr_html_())]
+    after += [tag("h2", "Model"), Html(display.html(model))]
     after += [tag("h2", "Versions"), card(table(("", "version"), versions().items()))]
-    still = Html(snapshot(model, overlay=overlay, selected=culprit))  # for previews that run no script
-    prose = join(*before, tag("h2", "Graph"), tag("div", still, id="graph"), *after)
-    # No "<" is left in the data, so no name can end the element.
-    data = json.dumps(_graph_data(model, overlay, culprit), separators=(",", ":")).replace("<", "\\u003c")
-    script = f"{viewer_script()}\n{static_text('report.js')}"
+    graph, data, script = _graph(model, overlay, culprit)
+    prose = join(*before, tag("h2", "Graph"), graph, *after)
     digest = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     policy = f"default-src 'none'; script-src 'sha256-{digest}'; style-src 'unsafe-inline'; img-src data:"
     return (
@@ -71,6 +71,17 @@ def page(
         f'<script type="application/json" id="graph-data">{data}</script>\n<script type="module">{script}</script>'
         "</body></html>\n"
     )
+
+
+def _graph(model: Model, overlay: Overlay | None, culprit: str | None) -> tuple[Html, str, str]:
+    """The graph's element, its data and its script."""
+    try:
+        still = Html(snapshot(model, overlay=overlay, selected=culprit))  # for previews that run no script
+    except NoGraphviz as error:
+        return note(error), "", ""
+    # No "<" is left in the data, so no name can end the element.
+    data = json.dumps(_graph_data(model, overlay, culprit), separators=(",", ":")).replace("<", "\\u003c")
+    return tag("div", still, id="graph"), data, f"{viewer_script()}\n{static_text('report.js')}"
 
 
 def _link(node: str | None, label: str) -> Html:
@@ -93,7 +104,7 @@ def _findings(model: Model, findings: Sequence[Finding]) -> Iterator[Html]:
     rows = []
     for finding in findings[:_MOST_FINDINGS]:
         tone = "bad" if finding.severity == "error" else finding.severity
-        node = finding.node if finding.node in model._document.nodes else None
+        node = finding.node if finding.node in nodes_of(model) else None
         message = tag("div", finding.message, " ", tag("code", f"[{finding.rule}]"))
         label = tag("span", badge(finding.severity, tone))
         rows.append(tag("div", label, message, _link(node, "show"), class_="finding"))
@@ -112,7 +123,8 @@ def _measurements(comparison: Any) -> Iterator[Html]:
     if len(layers):
         counts = ", ".join(f"{count:,} {status}" for status, count in layers["status"].value_counts().items())
         yield join(
-            tag("h2", "Tensors"), note(f"{counts}. An unpaired tensor has no twin in the reference to check it by.")
+            tag("h2", "Tensors"),
+            note(f"{counts}. Unpaired ones match no tensor of the reference, and are not checked."),
         )
         yield from _plot(comparison)
         wrong = layers[layers["status"].isin(["mismatch", "nonfinite"])]
@@ -147,7 +159,7 @@ def _without_paths(markup: str, model: Model) -> str:
     spellings = {str(path) for folder in folders for path in (folder, folder.resolve()) if path != path.parent}
     spellings |= {spelling.replace("\\", "\\\\") for spelling in spellings}  # as repr writes them
     starts = "|".join(re.escape(html.escape(spelling)) for spelling in sorted(spellings, key=len, reverse=True))
-    names = {*model._document.nodes, *model._shapes.types}
+    names = {*nodes_of(model), *shapes_of(model).types}
 
     def shorten(match: re.Match[str]) -> str:
         path = html.unescape(match[0])

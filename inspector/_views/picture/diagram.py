@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from inspector._graph.modules import module_path
+from inspector._model.access import document_of, nodes_of
 from inspector._model.model import Model
 from inspector._views.overlay import Overlay, Value
 from inspector._views.picture import palette
@@ -23,10 +24,10 @@ MOST_BOXES = 2500  # what "open all" opens to
 class Diagram:
     def __init__(self, model: Model, *, boxes: int | None = None, shape_arithmetic: bool = True) -> None:
         self.model = model
-        self.outline = outline_of(model._document, hide_arithmetic=not shape_arithmetic)
+        self.outline = outline_of(document_of(model), hide_arithmetic=not shape_arithmetic)
         self._is_small = len(self.outline.root.members) <= SMALL_MODEL
         self.opened = self.outline.opened_within(boxes or (2 * SMALL_MODEL if self._is_small else _OVERVIEW))
-        self._opened_at_first = frozenset(self.opened)
+        self.opened_at_first = frozenset(self.opened)
         self.overlay: Overlay | None = None
         self._placer = Placer(model, self.outline)
         self._shown: dict[str, Item] = {}  # by id, as last painted
@@ -48,12 +49,12 @@ class Diagram:
 
     def hides(self, name: str) -> bool:
         """Whether the node is shape arithmetic that is hidden."""
-        trail, node = self.outline.trail(name), self.model._document.node(name)
+        trail, node = self.outline.trail(name), document_of(self.model).node(name)
         return bool(trail) and any(output in trail[-1].scope.arithmetic for output in node.outputs)
 
     def continue_from(self, earlier: "Diagram") -> None:
         """Take over the state of the same model's diagram from before a change."""
-        new_groups = self._opened_at_first - earlier._opened_at_first if self._is_small else frozenset()
+        new_groups = self.opened_at_first - earlier.opened_at_first if self._is_small else frozenset()
         self.opened, self.overlay = earlier.opened | new_groups, earlier.overlay
 
     def set_open(self, item_id: str, is_open: bool, *, deep: bool = False) -> None:
@@ -138,13 +139,20 @@ class Diagram:
         paper = rect("og-paper", 0, 0, full_width, height + band, palette.PAPER)
         return svg_document(full_width, height + band, paper + graph + legend + cut)
 
-    def search_index(self) -> list[tuple[str, str, str, str]]:
-        """Each node's name, operator, module and attributes, for the viewer to search."""
-        return [
-            (node.name, node.op, module_path(node) or "", " ".join(f"{k}={attribute_text(node, k)}" for k in keys))
-            for node in self.model._document.nodes.values()
-            for keys in [() if node.op == "Constant" else node.attributes]
-        ]
+    def search_index(self) -> list[tuple[str, str, str, str, list[str]]]:
+        """Each node's name, operator, module, attributes and tensors, for the viewer to search.
+
+        A tensor is listed with the node that makes it. A weight or an input is listed with each node that reads it.
+        """
+        nodes = nodes_of(self.model).values()
+        made = {tensor for node in nodes for tensor in node.outputs}
+        rows = []
+        for node in nodes:
+            keys = () if node.op == "Constant" else node.attributes
+            attributes = " ".join(f"{key}={attribute_text(node, key)}" for key in keys)
+            tensors = [*filter(None, node.outputs), *(name for name in node.inputs if name and name not in made)]
+            rows.append((node.name, node.op, module_path(node) or "", attributes, tensors))
+        return rows
 
 
 def _walk(group: Placed, top: float = 0) -> Iterator[tuple[float, Placed]]:

@@ -6,10 +6,9 @@ from bisect import bisect
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-import pygraphviz
-
+from inspector._core.errors import InspectorError
 from inspector._views.picture.wiring import BORDER
 
 Point = tuple[float, float]
@@ -47,10 +46,25 @@ class Layout:
     routes: tuple[tuple[Point, ...], ...]  # cubic Béziers, one run per edge
 
 
+class NoGraphviz(InspectorError):
+    """pygraphviz has no wheel for some systems, and only this drawing needs it."""
+
+
+def require_graphviz() -> Any:
+    try:
+        import pygraphviz
+    except ImportError as error:
+        raise NoGraphviz(
+            f"Drawing the graph needs pygraphviz, which could not be imported ({error}). Install it with "
+            "`pip install pygraphviz` or from conda-forge. The workbench's Netron tab works without it."
+        ) from error
+    return pygraphviz
+
+
 @lru_cache(maxsize=4096)
 def lay_out(shapes: tuple[Shape, ...], edges: tuple[Edge, ...], entries: int, exits: int) -> Layout:
     with _graphviz:
-        graph = pygraphviz.AGraph(string="\n".join(_source(shapes, edges, entries, exits)))
+        graph = require_graphviz().AGraph(string="\n".join(_source(shapes, edges, entries, exits)))
         lines = [line.split() for line in graph.draw(format="plain", prog="dot").decode().splitlines()]
         graph.close()
     width, height = (float(value) * _POINTS_PER_INCH for value in lines[0][2:4])

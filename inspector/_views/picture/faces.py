@@ -1,6 +1,7 @@
 """What is written in a box, and how large that makes it."""
 
 import math
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -14,7 +15,8 @@ from inspector._core.errors import counted
 from inspector._graph.graph import Node
 from inspector._graph.modules import source_line
 from inspector._graph.schema import input_names
-from inspector._graph.types import TensorType
+from inspector._graph.types import Dim, TensorType
+from inspector._model.access import document_of, shapes_of, type_of
 from inspector._model.model import Model
 from inspector._views.picture.boxes import stored_tensor
 from inspector._views.picture.items import Item, Scope, Tensor
@@ -87,7 +89,7 @@ def _node_rows(model: Model, item: Item, node: Node, depth: int) -> list[Row]:
         caption = caption.rpartition("/")[2]
     is_telling = caption and caption.removeprefix("node_").rstrip("_0123456789").lower() != node.op.lower()
     rows = [Row("caption", shortened(caption, 30))] if is_telling else []
-    roles = input_names(node.op, node.domain, model._document.opsets.get(node.domain))
+    roles = input_names(node.op, node.domain, document_of(model).opsets.get(node.domain))
     for position, name in enumerate(node.inputs):
         if name and item.scope.is_inline(name):
             is_named = position < len(roles) and len(node.inputs) <= len(roles)
@@ -103,7 +105,7 @@ def _node_rows(model: Model, item: Item, node: Node, depth: int) -> list[Row]:
 
 def _inline_text(model: Model, scope: Scope, name: str) -> str:
     if name in scope.arithmetic:
-        value = None if scope.calls else model._shapes.constant(name)
+        value = None if scope.calls else shapes_of(model).constant(name)
         return "from shapes" if value is None else f"= {shortened(_values_text(value.tolist()), 26)}"
     name, tensor = stored_tensor(scope, name)
     if tensor is not None:
@@ -152,13 +154,19 @@ def attribute_text(node: Node, name: str) -> str:
 
 def tensor_type(model: Model, scope: Scope, name: str) -> TensorType:
     """A function's tensors have no type of their own: each call may give them another."""
-    return TensorType() if scope.calls else model._type(name)
+    return TensorType() if scope.calls else type_of(model, name)
 
 
 def dims_text(known: TensorType) -> str:
     if known.container or known.shape is None:
         return known.container
-    return "×".join("?" if dim is None else shortened(str(dim), 14) for dim in known.shape) or "scalar"
+    return "×".join(_dim_text(dim, alone=len(known.shape) == 1) for dim in known.shape) or "scalar"
+
+
+def _dim_text(dim: Dim, *, alone: bool) -> str:
+    """A formula stands in brackets, so that the sign between two axes does not read as part of it."""
+    text = "?" if dim is None else shortened(str(dim), 14)
+    return text if alone or re.fullmatch(r"[\w.]*", str(dim or "")) else f"({text})"
 
 
 def typed(model: Model, scope: Scope, name: str) -> str:

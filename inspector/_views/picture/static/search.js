@@ -1,11 +1,16 @@
-// Finds nodes by name, operator, module or attribute. Each word must occur; "op:Conv" asks for exactly that operator.
+// Finds nodes by name, operator, module, attribute or tensor. Each word must occur; "op:Conv" asks for exactly that operator.
 
 const MOST_MATCHES = 50;
+
+// One spelling for a value, whether it is typed as the tables print it, strides=(2, 2), or as the boxes do, [2, 2].
+const plainly = (text) =>
+  text.toLowerCase().replace(/['"]/g, "").replaceAll("(", "[").replaceAll(")", "]").replace(/([=,[]\s*-?\d+)\.0(?!\d)/g, "$1")
+    .replace(/\s*([=,])\s*/g, "$1").replace(/\[\s+/g, "[").replace(/,?\s*\]/g, "]");
 
 class Search {
   constructor(askForIndex, choose, leave) {
     Object.assign(this, { askForIndex, choose });
-    this.input = element("input", { type: "search", placeholder: "Name, operator or attribute", spellcheck: false });
+    this.input = element("input", { type: "search", placeholder: "Node, tensor or attribute", spellcheck: false });
     this.input.setAttribute("aria-label", this.input.placeholder);
     this.list = element("div", { className: "og-matches", hidden: true, role: "listbox" });
     this.root = element("div", { className: "og-search" }, this.input, this.list);
@@ -22,9 +27,9 @@ class Search {
     };
   }
 
-  // Rows of [name, operator, module, attributes]; null when the model has changed.
+  // Rows of [name, operator, module, attributes, tensors]; null when the model has changed.
   setIndex(rows) {
-    this.index = rows?.map((row) => ({ row, text: row.join(" ").toLowerCase() }));
+    this.index = rows?.map((row) => ({ row, text: row.flat().map(plainly).join(" ") }));
     this.asked = false;
     if (this.input.matches(":focus")) this.update();
     if (this.index && this.awaited) this.pick(0);
@@ -36,14 +41,19 @@ class Search {
       this.asked = true;
       this.askForIndex();
     }
-    const query = this.input.value.trim().toLowerCase().replace(/\s*=\s*/g, "=");
+    const query = plainly(this.input.value.trim());
     const words = query.split(/\s+/);
     const fits = ({ row, text }, word) => (word.startsWith("op:") && row[1].toLowerCase() === word.slice(3)) || text.includes(word);
-    const rank = ([name, op]) => (name.toLowerCase() === query ? 0 : words.includes(op.toLowerCase()) ? 1 : op === "Constant" ? 3 : 2);
+    const rank = ([name, op, , , tensors]) => {
+      if ([name, ...tensors].some((each) => plainly(each) === query)) return 0;
+      return words.includes(op.toLowerCase()) ? 1 : op === "Constant" ? 3 : 2;
+    };
+    // Where only a tensor's name matches, the row shows that name.
+    const label = (name, tensors) => [name, ...tensors].find((each) => words.every((word) => plainly(each).includes(word))) ?? name;
     const found = query && this.index ? this.index.filter((entry) => words.every((word) => fits(entry, word))) : [];
-    this.matches = found.map(({ row }) => row).sort((a, b) => rank(a) - rank(b));
-    const rows = this.matches.slice(0, MOST_MATCHES).map(([name, op, , attributes], place) => {
-      const parts = [element("b", {}, op), element("span", {}, element("bdi", {}, name))];
+    this.matches = found.map(({ row }) => [rank(row), row]).sort(([a], [b]) => a - b).map(([, row]) => row);
+    const rows = this.matches.slice(0, MOST_MATCHES).map(([name, op, , attributes, tensors], place) => {
+      const parts = [element("b", {}, op), element("span", {}, element("bdi", {}, label(name, tensors)))];
       return element("div", { className: "og-match", role: "option", title: `${name}\n${attributes}`, onclick: () => this.pick(place) }, ...parts);
     });
     const count = this.matches.length;
