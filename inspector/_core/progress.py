@@ -33,3 +33,8 @@ def report(label: str, done: int = 0, total: int | None = None) -> None:
     check_cancelled()
     if watcher := _watcher.get():
         watcher[0](label, done, total)
+
+
+def is_watched() -> bool:
+    """Whether a front listens to the progress of work in this thread."""
+    return _watcher.get() is not None
