@@ -1,9 +1,10 @@
-"""How the cost of opening, linting, drawing and tracing grows from 5,000 to 50,000 nodes.
+"""How the cost of each step grows from 5,000 to 50,000 nodes. The number of edits grows with the nodes.
 
-python -m benchmarks.growth
+python -m benchmarks.growth [STEP ...]
 """
 
 import gc
+import sys
 import tempfile
 from pathlib import Path
 
@@ -39,34 +40,61 @@ def opened(path):
     return model
 
 
-def timed(step, argument):
+def timed(step):
     gc.collect()  # or a step pays for a collection that the one before made due
     start = cpu_seconds()
-    result = step(argument)
-    return cpu_seconds() - start, result
+    step()
+    return cpu_seconds() - start
 
 
-def measure(warm_up, path):
+def removing(model):
+    """One edit for each Relu and each Tanh."""
+    edits = [oi.Edit("remove", (name,)) for name in model.nodes(op=["Relu", "Tanh"]).index]
+    return lambda: oi.Editor(model).apply(edits)
+
+
+def comparing(model):
+    """Against the same network with one wrong operator near its end, where all tensors have one size."""
+    editor = oi.Editor(model)
+    wrong = model.nodes(op="Relu").index[-2]
+    editor.replace(wrong, "Abs")
+
+    def compare():
+        assert oi.compare(editor.model, model).culprit == wrong
+
+    return compare
+
+
+# Each prepares its work on a model, and returns the part to time.
+STEPS = {
+    "open": lambda model: lambda: opened(model.path),
+    "lint": lambda model: lambda: oi.lint(model),
+    "draw": lambda model: lambda: oi.draw(model).svg,
+    "trace": lambda model: lambda: oi.trace(model).to_frame(),
+    "apply": removing,
+    "compare": comparing,
+}
+
+
+def measure(warm_up, path, steps):
     """CPU seconds of each step. A small model goes first, so that imports and the worker's start do not count."""
-    for file in (warm_up, path):
-        seconds, model = timed(opened, file)
-        steps = (oi.lint, lambda model: oi.draw(model).svg, lambda model: oi.trace(model).to_frame())
-        times = [seconds, *(timed(step, model)[0] for step in steps)]
+    for model in map(opened, (warm_up, path)):
+        times = [timed(STEPS[step](model)) for step in steps]
     return times
 
 
-def main():
+def main(steps):
     print("| nodes' names | step | 5,000 nodes, CPU s | 50,000 nodes, CPU s | growth |\n|---|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         for named in (True, False):
             paths = {count: Path(folder) / f"{count}.onnx" for count in (20, *SIZES)}
             for count, path in paths.items():
                 onnx.save(residual_network(count, named), path)
-            runs = [[in_fresh_process(measure, paths[20], paths[count]) for count in SIZES] for _ in range(3)]
+            runs = [[in_fresh_process(measure, paths[20], paths[count], steps) for count in SIZES] for _ in range(3)]
             small, large = np.median(runs, axis=0)
-            for step, a, b in zip(("open, with shapes", "lint", "draw", "trace"), small, large):
+            for step, a, b in zip(steps, small, large):
                 print(f"| {'by module' if named else 'none'} | {step} | {a:.2f} | {b:.2f} | {b / a:.1f} |", flush=True)
 
 
 if __name__ == "__main__":
-    main()
+    main(sys.argv[1:] or list(STEPS))

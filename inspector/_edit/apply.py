@@ -1,6 +1,7 @@
 """Carrying out edit records."""
 
 import inspect
+from bisect import bisect_left
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any
@@ -12,8 +13,9 @@ from inspector._edit.arguments import frozen_edit
 from inspector._edit.checking import added_errors
 from inspector._edit.declarations import reached_from, settled, withdrawn
 from inspector._edit.errors import NoSuchTensor, NothingToDo
+from inspector._edit.grouping import Group, hold_in, is_local
 from inspector._edit.operations import KEEP_DECLARATIONS, OPERATIONS
-from inspector._edit.past import Past
+from inspector._edit.past import Past, targets_of
 from inspector._edit.patch import Patch
 from inspector._graph.document import Document
 from inspector._model.model import Model
@@ -37,32 +39,83 @@ def edited_document(model: Model, edits: Iterable[Edit]) -> Document:
 
 def applied(model: Model, edits: Sequence[Edit], past: Past | None) -> tuple[Model, tuple[Edit, ...]]:
     """The checked result, and the edits as they were made. With a `past`, those that it has overtaken are skipped."""
-    current, made = model, []
     _ = model._shapes  # first, so that the edited models infer only what has changed
-    for number, edit in enumerate(edits, 1):
-        if len(edits) > 1:
-            report("Applying edits", number - 1, len(edits))
-        try:
-            outcome = _step(current, edit, past)
-        except Cancelled:
-            raise
-        except InspectorError as error:
-            if past is None:
-                raise InspectorError(str(error)) from None
-            raise InspectorError(f"{_place(edits, number)} does not fit. {error} Nothing was applied.") from None
-        if outcome:
-            if past is not None:
-                past.note(current._document, [outcome[1]])
-            current = outcome[0]
-            made.append(outcome[1])
-    if errors := added_errors(model, current):
+    result, made = _made(model, edits, past)
+    if errors := added_errors(model, result):
         more = f" ({len(errors) - 3} more errors follow.)" if len(errors) > 3 else ""
         subject = repr(edits[0]) if past is None else _place(edits, _first_to_break(model, edits, made, errors[0]))
         raise InspectorError(f"{subject} would break the model. {' '.join(errors[:3])}{more} Nothing was changed.")
     check_cancelled()
-    if current is not model:
-        current._edits = (*model._edits, *made)
-    return current, tuple(made)
+    if result is not model:
+        result._edits = (*model._edits, *made)
+    return result, tuple(made)
+
+
+def _made(model: Model, edits: Sequence[Edit], past: Past | None) -> tuple[Model, list[Edit]]:
+    """The unchecked result. Runs of small edits are made together, and all others one by one."""
+    made: list[Edit] = []
+    done = alone_until = 0
+    while done < len(edits):
+        if len(edits) > 1:
+            report("Applying edits", done, len(edits))
+        outcome, count = None, 1
+        if past is not None and done >= alone_until and done + 1 < len(edits) and is_local(edits[done + 1]):
+            outcome, count = _together(model, edits, done, len(edits), past)
+            alone_until = done + count
+        if outcome is None:
+            outcome, count = _alone(model, edits, done, past), 1
+        if past is not None and outcome[1]:
+            past.note(model._document, outcome[1])
+        model, done = outcome[0], done + count
+        made += outcome[1]
+    return model, made
+
+
+def _together(
+    model: Model, edits: Sequence[Edit], start: int, stop: int, past: Past
+) -> tuple[tuple[Model, list[Edit]] | None, int]:
+    """The outcome of as many edits as fit into one patch, and their number. None if those must go one by one."""
+    patch = Patch(model)
+    group, queued, count = Group(patch), [], 0
+    for at in range(start, stop):
+        edit = edits[at]
+        if past.remaining(edit, model._document) is not None or any(map(patch.has_node, targets_of(edit))):
+            if not group.admits(edit):
+                break
+            if not _is_queued(patch, edit):  # and the patch may hold half of it
+                return _together(model, edits, start, at, past)
+            queued.append(edit)
+        count += 1
+    if not queued:
+        return ((model, []), count) if count else (None, 1)
+    assumptions = group.assumptions()
+    patch.commit()
+    result = settled(model, patch.model, patch.touched) if patch.touched else patch.model
+    return ((result, queued) if len(queued) == 1 or hold_in(result, assumptions) else None), count
+
+
+def _is_queued(patch: Patch, edit: Edit) -> bool:
+    """False if the edit fails, or needs a commit of its own."""
+    document = patch.document
+    try:
+        _queue(patch, edit)
+    except Cancelled:
+        raise
+    except InspectorError:
+        return False
+    return patch.document is document
+
+
+def _alone(model: Model, edits: Sequence[Edit], at: int, past: Past | None) -> tuple[Model, list[Edit]]:
+    try:
+        outcome = _step(model, edits[at], past)
+    except Cancelled:
+        raise
+    except InspectorError as error:
+        if past is None:
+            raise InspectorError(str(error)) from None
+        raise InspectorError(f"{_place(edits, at + 1)} does not fit. {error} Nothing was applied.") from None
+    return (outcome[0], [outcome[1]]) if outcome else (model, [])
 
 
 def _place(edits: Sequence[Edit], number: int) -> str:
@@ -70,14 +123,12 @@ def _place(edits: Sequence[Edit], number: int) -> str:
 
 
 def _first_to_break(model: Model, edits: Sequence[Edit], made: Sequence[Edit], error: str) -> int:
-    """The number of the first edit after which the model has this error."""
-    current = model
-    for edit in made[:-1]:
-        current = _edited(current, edit)
-        if error in added_errors(model, current):
-            break
-    else:
-        edit = made[-1]
+    """The number of the edit that brings this error, found by bisection."""
+
+    def has_error(count: int) -> bool:
+        return error in added_errors(model, _made(model, made[:count], Past())[0])
+
+    edit = made[bisect_left(range(1, len(made)), True, key=has_error)]
     return next((number for number, each in enumerate(edits, 1) if each is edit), len(edits))
 
 
@@ -106,6 +157,12 @@ def _edited(model: Model, edit: Edit) -> Model:
 
 
 def _patched(patch: Patch, edit: Edit) -> Patch:
+    _queue(patch, edit)
+    patch.commit()
+    return patch
+
+
+def _queue(patch: Patch, edit: Edit) -> None:
     if not isinstance(edit.method, str) or edit.method not in OPERATIONS:
         raise unknown("edit", edit.method, OPERATIONS)
     operation = OPERATIONS[edit.method]
@@ -118,8 +175,6 @@ def _patched(patch: Patch, edit: Edit) -> Patch:
         if given.signature.parameters[name].annotation is str and not isinstance(value, str):
             raise InspectorError(f"{edit.method} takes one name as its {name}, and got {value!r:.80}.")
     operation(patch, *edit.args, **edit.options)
-    patch.commit()
-    return patch
 
 
 @cache

@@ -34,7 +34,8 @@ def without_orphans(before: Document, after: Document) -> Document:
         if root is old_roots[index]:
             return root
         used = {name for graph in old_roots[index].graphs() for name in (*graph.consumers, *graph.output_names)}
-        return sweep(root, lambda node: node.name not in before.nodes or not used.isdisjoint(node.outputs), used)
+        weights = used.union(*(graph.consumers for graph in root.graphs()))  # also those of new nodes that go
+        return sweep(root, lambda node: node.name not in before.nodes or not used.isdisjoint(node.outputs), weights)
 
     after = with_roots(after, swept)
     return without_uncalled(after, {function.header.name for function in called_functions(before)})

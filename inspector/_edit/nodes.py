@@ -76,14 +76,14 @@ def remove(patch: Patch, name: str, /) -> None:
         patch.replace(node)
         return
     _refuse_if_read(graph, node, node.outputs[1:], "only its first output can be reconnected")
-    sources = [source for source in node.inputs if source and source not in node.outputs]
-    if not sources:
+    if not (source := data_input(patch, graph, node)):
         raise InspectorError(f"{node} has no input to connect its readers to. Use replace, or set_input on them.")
-    patch.bypass(node, _data_input(patch, graph, node, sources))
+    patch.bypass(node, source)
 
 
-def _data_input(patch: Patch, graph: Graph, node: Node, sources: Sequence[str]) -> str:
-    """The input that the node passes on: not Where's condition, or the constant in Add(bias, x)."""
+def data_input(patch: Patch, graph: Graph, node: Node) -> str:
+    """The input that the node passes on: not Where's condition, or the constant in Add(bias, x). "" if it has none."""
+    sources = [source for source in node.inputs if source and source not in node.outputs] or [""]
     # A conversion's result has the type of its scale, zero point or example, and not that of its data.
     if len(sources) == 1 or node.op in ("QuantizeLinear", "DequantizeLinear", "CastLike"):
         return sources[0]

@@ -8,7 +8,7 @@ from inspector._edit.renaming import defined_names
 from inspector._graph.document import Document
 from inspector._graph.graph import Node
 
-# Where an edit has its targets: the nodes, or for some the weights, that it is about.
+# The argument in which an edit names its targets.
 _TARGETS = {
     "cancel_transposes": 0,
     "drop_softmax": 0,
@@ -25,12 +25,24 @@ _ONLY_REMOVE = {"cancel_transposes", "drop_softmax", "merge_duplicate_weights", 
 _TAKE_WEIGHTS = {"merge_duplicate_weights", "remove_unused"}
 
 
+def targets_of(edit: Edit) -> tuple[str, ...]:
+    """The nodes, or for some edits the weights, that it is about. Empty if its arguments are malformed."""
+    at = _TARGETS.get(edit.method) if isinstance(edit.method, str) else None
+    given = edit.args[at] if at is not None and len(edit.args) > at else ()
+    names = given if isinstance(given, tuple) else (given,)
+    return names if all(isinstance(name, str) for name in names) else ()
+
+
 class Past:
     """The documents that came before the present one, oldest first."""
 
     def __init__(self) -> None:
         self._documents: list[Document] = []
         self._removed: set[str] = set()
+        # The names in the first `_indexed` documents. They are gathered only when an edit misses its target.
+        self._node_names: set[str] = set()
+        self._tensor_names: set[str] = set()
+        self._indexed = 0
 
     def __bool__(self) -> bool:
         return bool(self._documents)
@@ -42,25 +54,24 @@ class Past:
 
     def remaining(self, edit: Edit, document: Document) -> Edit | None:
         """The edit without the targets that earlier ones did away with. None if that leaves it none."""
-        at = _TARGETS.get(edit.method) if isinstance(edit.method, str) else None
-        targets = edit.args[at] if at is not None and len(edit.args) > at else None
-        if at is None or not self or not targets or not isinstance(targets, str | tuple):
-            return edit
-        names = (targets,) if isinstance(targets, str) else targets
-        left = tuple(name for name in names if not (isinstance(name, str) and self._is_gone(edit, name, document)))
+        names = targets_of(edit) if self else ()
+        left = tuple(name for name in names if not self._is_gone(edit, name, document))
         if left == names:
             return edit
+        at = _TARGETS[edit.method]
         return Edit(edit.method, (*edit.args[:at], left, *edit.args[at + 1 :]), edit.options) if left else None
 
     def _is_gone(self, edit: Edit, name: str, document: Document) -> bool:
-        def holds(each: Document) -> bool:
-            in_weights = edit.method in _TAKE_WEIGHTS and any(name in defined_names(g) for g in each.graphs())
-            return in_weights or name in each.nodes
-
-        # To change a node that was removed by name is a contradiction, and no accident of order.
-        if holds(document) or (name in self._removed and edit.method not in _ONLY_REMOVE):
+        takes_weights = edit.method in _TAKE_WEIGHTS
+        if name in document.nodes or (takes_weights and any(name in defined_names(g) for g in document.graphs())):
             return False
-        return any(holds(bare(earlier)) for earlier in self._documents)
+        if name in self._removed and edit.method not in _ONLY_REMOVE:
+            return False  # changing a node that was removed by name is a mistake, whatever the order
+        for graph in (graph for earlier in self._documents[self._indexed :] for graph in bare(earlier).graphs()):
+            self._node_names.update(node.name for node in graph.nodes)
+            self._tensor_names |= defined_names(graph)
+        self._indexed = len(self._documents)
+        return name in self._node_names or (takes_weights and name in self._tensor_names)
 
     def following(self, edit: Edit, tensor: str, document: Document) -> Edit | None:
         """The edit with a tensor that is gone replaced by the one that now stands for it, if one does."""
@@ -73,7 +84,7 @@ class Past:
         return None if followed == edit else followed
 
     def _successor(self, tensor: str, document: Document) -> str | None:
-        for _ in range(len(self._documents)):
+        for _ in range(len(self._documents) + len(self._removed)):
             producer = self._producer(tensor)
             if producer is None:
                 return None

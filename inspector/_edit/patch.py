@@ -58,6 +58,7 @@ class Patch:
         self.is_trial = is_trial  # the result will not be checked
         self.target_opset: int | None = None  # set while nodes are built for an opset that the model is yet to get
         self.touched: set[str] = set()  # tensors whose type or value may have changed, outside functions
+        self.looked_up: dict[str, TensorType] = {}  # the inferred types that the edits have relied on
         self._begin(model._document)
 
     def _begin(self, document: Document) -> None:
@@ -71,6 +72,16 @@ class Patch:
 
     def graph_of(self, node: Node) -> Graph:
         return self._index.homes[node.name]
+
+    def has_tensor(self, name: str) -> bool:
+        """Whether the name is in use, also by what is queued."""
+        return name in self._index.tensor_names
+
+    def has_node(self, name: str) -> bool:
+        return name in self._index.node_names
+
+    def is_replaced(self, node: Node) -> bool:
+        return node.name in self._replacements
 
     def function_of(self, graph: Graph) -> Function | None:
         return self._index.functions.get(graph)
@@ -126,7 +137,8 @@ class Patch:
         if self.function_of(graph):
             value = self.constant(graph, tensor)
             return TensorType() if value is None else TensorType.of_array(value)
-        return self.model._type(tensor)
+        kind = self.looked_up[tensor] = self.model._type(tensor)
+        return kind
 
     def only_reader(self, graph: Graph, tensor: str) -> Node | None:
         readers = graph.consumers.get(tensor, ())
@@ -211,16 +223,28 @@ class Patch:
     def bypass(self, node: Node, source: str) -> None:
         """Drop the node, and let `source` stand for its first output. An output of the graph keeps its name."""
         graph, result = self.graph_of(node), node.outputs[0]
-        if result not in graph.output_names:
+        pending = self._pending[graph]
+        output = pending.renames.get(result, result)  # a reader that was bypassed may have handed its name back
+        if output not in graph.output_names:
             self.replace(node)
             self.redirect(graph, result, source)
-        elif source in graph.producers and source not in (*graph.output_names, *self._pending[graph].renames):
+            return
+        end = _end_of(pending.redirects, source, {})
+        if end in graph.producers and end not in graph.output_names and end not in pending.renames:
             self.replace(node)
-            self.undeclare(graph, source)
-            self.rename(graph, source, result)
-            self._touch(graph, [result])
+            self.undeclare(graph, end)
+            self.rename(graph, end, output)
+            self._touch(graph, [output])
+            if pending.renames.pop(result, None):
+                self.redirect(graph, result, end)
         elif (node.op, node.inputs) != ("Identity", (source,)):
             self.replace(node, as_operator(node, "Identity", [source], [result]))
+
+    def successors(self, graph: Graph) -> dict[str, str]:
+        """For each tensor that what is queued redirects or renames, the name that its readers will read."""
+        pending = self._pending.get(graph) or _Pending()
+        redirects = _followed(pending.redirects)
+        return pending.renames | {old: pending.renames.get(new, new) for old, new in redirects.items()}
 
     def _touch(self, graph: Graph, tensors: Iterable[str]) -> None:
         if not self.function_of(graph):
@@ -249,7 +273,7 @@ class Patch:
 
     def _rebuilt(self, graph: Graph) -> Graph:
         pending = self._pending.get(graph) or _Pending()
-        redirects = {old: _last(pending.redirects, old) for old in pending.redirects}
+        redirects = _followed(pending.redirects)
         nodes = list(pending.insertions.get(None, ()))
         for old in graph.nodes:
             for node in self._replacements.get(old.name, (old,)):
@@ -289,12 +313,19 @@ class Patch:
         return replace(graph, inputs=inputs, initializers={**old, **weights}, value_info=value_info, rest=rest)
 
 
-def _last(redirects: Mapping[str, str], name: str) -> str:
-    for _ in redirects:  # bounded, since a broken graph may have a cycle
-        if name not in redirects:
-            break
+def _followed(redirects: Mapping[str, str]) -> dict[str, str]:
+    """For each name, the end of its chain of redirections."""
+    ends: dict[str, str] = {}
+    return {name: _end_of(redirects, name, ends) for name in redirects}
+
+
+def _end_of(redirects: Mapping[str, str], name: str, known: dict[str, str]) -> str:
+    chain: set[str] = set()
+    while name in redirects and name not in known and name not in chain:  # a broken graph may have a cycle
+        chain.add(name)
         name = redirects[name]
-    return name
+    known |= dict.fromkeys(chain, known.get(name, name))
+    return known.get(name, name)
 
 
 def as_operator(

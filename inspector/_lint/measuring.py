@@ -5,7 +5,7 @@ where those give other values does the rest of the model run again.
 """
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise
@@ -21,7 +21,7 @@ from inspector._core.progress import report
 from inspector._edit.apply import apply_edits
 from inspector._graph.document import Document
 from inspector._graph.graph import Node
-from inspector._graph.types import bytes_text
+from inspector._graph.types import bytes_text, shape_text
 from inspector._lint.subject import Subject
 from inspector._runtime.execute import execute
 from inspector._runtime.inputs import Inputs, prepare_inputs
@@ -31,6 +31,9 @@ from inspector._runtime.store import ValueStore
 _KEPT_IN_MEMORY = 256 << 20  # of recorded values; the rest go to disk
 _LARGEST_TENSOR = 1 << 30  # a model with a larger one is not run unasked
 _ROUNDING = {"AveragePool", "ConvTranspose", "LpPool", "MaxPool", "Resize", "Upsample"}
+# How a dynamic size n is varied. Small steps change how it rounds; the others suit models that need a multiple.
+_OTHER_SIZES = (lambda n: n + 1, lambda n: n + 2, lambda n: n + n // 4, lambda n: n + n // 2, lambda n: 2 * n)
+_MOST_OTHER_SIZES = 3  # each costs a run of the model
 _MOST_WORK = 500_000  # fixes of one rule times nodes: trying a fix goes over the whole graph
 
 
@@ -142,36 +145,43 @@ class Meter:
             return Effect(False, "The fix changes no computation.")
         try:
             effect = self._compared(after, changed, whole)
-            if effect and effect.changes_outputs is False and any(map(self._depends_on_size, changed)):
-                second = self._resized._compared(after, changed, whole) if self._resized else effect
-                return effect if second and second.changes_outputs is False else second
+            if effect and effect.changes_outputs is False and self._depends_on_size(changed):
+                for meter in self._resized:
+                    other = meter._compared(after, changed, whole)
+                    if other is None or other.changes_outputs is not False:
+                        return other
         except _Unmeasurable as reason:
             return Effect(None, f"The fix was not measured: {reason}.")
         return effect
 
-    def _depends_on_size(self, node: Node) -> bool:
+    def _depends_on_size(self, changed: list[Node]) -> bool:
         """Two ways to round a size may agree at one size and not at the next."""
-        old = self.subject.document.nodes.get(node.name)
-        if old is None or old.op not in _ROUNDING or old.attributes == node.attributes:
-            return False
-        return not all(isinstance(size, int) for size in (self.subject.input(old, 0).shape or ())[2:])
+        olds = (self.subject.document.nodes.get(node.name) for node in changed)
+        shapes = (self.subject.input(old, 0).shape for old in olds if old and old.operator in _ROUNDING)
+        return any(shape is None or not all(isinstance(size, int) for size in shape[2:]) for shape in shapes)
 
     @cached_property
-    def _resized(self) -> "Meter | None":
-        """A second meter, for made-up inputs of other sizes, if the model runs on those."""
-        model = self.subject.model
-        sizes: dict[str, int] = {}
-        for name in model.inputs if self._given is None else ():
-            shape = model._type(name).shape
-            pairs = zip(shape[1:], self._values[name].shape[1:]) if shape else ()
-            sizes |= {axis: size for axis, size in pairs if isinstance(axis, str) and axis.isidentifier()}
-        for times, more in ((1, 1), (2, 0)):
-            grown = {axis: size * times + more for axis, size in sizes.items()}
-            meter = Meter(self.subject, None, self.runtime, {**grown, **self._sizes})
-            if grown and not isinstance(meter._baseline, str):
-                meter._origin += " with " + ", ".join(f"{axis}={size}" for axis, size in grown.items())
-                return meter
-        return None
+    def _resized(self) -> list["Meter"]:
+        """Meters for the same inputs at other sizes, as far as the model runs on those."""
+        meters: dict[str, Meter] = {}
+        for grow in _OTHER_SIZES:
+            feeds = {name: self._grown(name, grow) for name in self.subject.model.inputs}
+            grown = [name for name, value in feeds.items() if value is not self._values[name]]
+            shapes = ", ".join(f"{name!r} at {shape_text(feeds[name].shape)}" for name in grown)
+            if grown and shapes not in meters and len(meters) < _MOST_OTHER_SIZES:
+                meter = Meter(self.subject, Inputs(feeds), self.runtime, self._sizes)
+                meter._origin = f"{self._origin}, with {shapes}"
+                meters |= {} if isinstance(meter._baseline, str) else {shapes: meter}
+        return list(meters.values())
+
+    def _grown(self, name: str, grow: Callable[[int], int]) -> Any:
+        """The input, repeated along its dynamic axes. The batch and the axes with a prescribed size stay."""
+        value, shape = self._values[name], self.subject.model._type(name).shape
+        for axis, size in enumerate(getattr(value, "shape", ())):
+            declared = shape[axis] if shape else None
+            if axis and size and not isinstance(declared, int) and declared not in self._sizes and grow(size) > size:
+                value = value.take(range(grow(size)), axis, mode="wrap")
+        return value
 
     def _changed_nodes(self, after: Document) -> list[Node]:
         before = self.subject.document
@@ -179,6 +189,8 @@ class Meter:
             return list(after.graph.ordered)
         old = before.graph.initializers
         weights = {name for name, proto in after.graph.initializers.items() if old.get(name) is not proto}
+        constants = (node for node in after.graph.nodes if node.operator == "Constant")
+        weights.update(name for node in constants if before.nodes.get(node.name) is not node for name in node.outputs)
         return [
             node
             for node in after.graph.ordered
@@ -187,7 +199,9 @@ class Meter:
 
     def _compared(self, edited: Subject, changed: list[Node], whole: bool) -> Effect | None:
         values, origin, after, graph = self._values, self._origin, edited.document, edited.graph
-        shared = [name for node in changed for name in node.outputs if name in values]
+        # A constant that the fix rewrites is judged by what its readers make of it.
+        results = (name for node in changed for name in node.outputs if name in values)
+        shared = [n for n in results if graph.producers[n].operator != "Constant" or n in graph.output_names]
         near = execute(after, values, nodes=changed, keep=shared, runtime=self.runtime)
         moves = [] if near.failure else [output_movement({n: values[n]}, {n: near.values[n]}) for n in shared]
         if not near.failure and all(move.identical for move in moves):

@@ -81,7 +81,7 @@ def test_an_equivalent_form_keeps_the_outputs_and_is_accepted(proto):
 def test_a_fix_that_holds_at_one_size_only_is_not_called_safe():
     proto = graph("y = MaxPool <kernel_shape = [2, 2], strides = [2, 2], ceil_mode = 1> (x)", "float[n, 2, h, w] x")
     (finding,) = oi.lint(proto, target="barracuda").findings
-    assert finding.changes_outputs is True and "with h=" in finding.message
+    assert finding.changes_outputs is True and "with 'x' at (" in finding.message
 
 
 def test_a_change_that_the_outputs_hide_is_not_called_safe():
@@ -229,3 +229,24 @@ def test_a_mistake_is_reported_with_its_key(old, new, words, tmp_path):
     with pytest.raises(oi.InspectorError) as raised:
         oi.lint(graph("y = Relu (x)"), target=str(tmp_path / "npu.toml"))
     assert words in str(raised.value) and "npu.toml" in str(raised.value)
+
+
+@pytest.mark.parametrize("height", ["h", "?"])
+def test_a_resize_fix_is_measured_at_other_sizes_than_those_of_real_inputs(height):
+    # At an even size, half_pixel with round_prefer_floor and asymmetric with floor pick the same pixels.
+    text = f"""g (float[1, 1, {height}, 4] x) => (float[1, 1, ?, 4] y) {{
+        s = Shape(x) d = Constant<value_ints=[1, 1, 2, 1]>() half = Div(s, d) y = Resize<{TORCH_NEAREST}>(x, , , half)
+    }}"""
+    x = np.random.default_rng(0).normal(size=(1, 1, 32, 4)).astype("f")
+    findings = oi.lint(parse(text, 13), target="barracuda", inputs=x).findings
+    (fix,) = (finding for finding in findings if finding.rule == "unsupported_attribute")
+    assert fix.changes_outputs and "with 'x' at (1, 1, 33, 4)" in fix.message
+
+
+def test_an_exact_form_is_offered_where_the_scales_are_a_constant_node():
+    text = """g (float[1, 2, 4, 4] x) => (float[1, 2, 8, 8] y) {
+        s = Constant<value=float[4] {1, 1, 2, 2}>()
+        y = Resize<mode="linear", coordinate_transformation_mode="align_corners">(x, , s)
+    }"""
+    findings = oi.lint(parse(text, 13), target="barracuda").findings
+    assert [finding.changes_outputs for finding in findings if finding.rule == "equivalent_form"] == [False]

@@ -8,6 +8,7 @@ import numpy as np
 
 from inspector._core.edits import Edit
 from inspector._core.findings import Finding, Severity
+from inspector._edit.equivalents import resize_scales
 from inspector._graph.graph import Node
 from inspector._graph.schema import attribute_specs, effective_attributes, input_names
 from inspector._graph.types import dtype_name
@@ -138,18 +139,11 @@ def _limit_objections(subject: Subject, target: Target, node: Node, limit: Limit
     for name in limit.required:
         if name not in node.attributes:
             yield Objection("missing_attribute", f"has no attribute {name}, which {target} needs")
-    if limit.whole_scales and (scales := resize_scales(subject, node)) is not None and not _are_whole(node, scales):
+    scales = resize_scales(node, lambda name: subject.value(name, node)) if limit.whole_scales else None
+    if scales and not _are_whole(node, scales):
         shown = ", ".join(f"{scale:g}" for scale in scales)
         text = f"has the scales ({shown}). {target} rounds them to whole numbers, so the output gets another size"
         yield Objection("fractional_scale", text, still_runs=True)
-
-
-def resize_scales(subject: Subject, node: Node) -> list[float] | None:
-    """The scales of a Resize or Upsample, if it has any and they are constant."""
-    if "scales" in node.attributes:
-        return list(node.attributes["scales"])
-    scales = subject.input(node, 1 if len(node.inputs) == 2 else 2).constant
-    return scales.ravel().tolist() if scales is not None and scales.size else None
 
 
 def _are_whole(node: Node, scales: list[float]) -> bool:
