@@ -1,6 +1,6 @@
 """Between PyTorch's tensors and numpy's arrays."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,10 +40,12 @@ def is_plain(tensor: torch.Tensor) -> bool:
 class Weights(Mapping[str, np.ndarray]):
     """The memory of a module's own tensors, fetched when asked for: a run need not copy the whole model."""
 
-    def __init__(self) -> None:
+    def __init__(self, check: Callable[[torch.Tensor], None]) -> None:
         self.tensors: dict[str, Any] = {}
+        self._check = check  # raises if the memory no longer holds what the run read
 
     def __getitem__(self, key: str) -> np.ndarray:
+        self._check(self.tensors[key])
         return storage_bytes(self.tensors[key])
 
     def __contains__(self, key: object) -> bool:

@@ -1,6 +1,5 @@
 """Running a PyTorch module or function once, and handing out what it computed."""
 
-import copy
 from collections import ChainMap
 from collections.abc import Callable, Mapping, MutableMapping
 from contextlib import nullcontext
@@ -12,8 +11,9 @@ import torch
 from inspector._core.errors import InspectorError
 from inspector._core.nesting import leaves, mapped
 from inspector._core.steps import Run
-from inspector._torch.arrays import from_numpy, to_numpy
+from inspector._torch.arrays import Weights, from_numpy, to_numpy
 from inspector._torch.recorder import Recorder, Widening
+from inspector._torch.snapshot import Snapshot, private_copy
 from inspector._torch.state import undisturbed
 
 Arguments = Mapping[str, Any]  # by position ("0", "1") and then by keyword
@@ -27,34 +27,36 @@ def unwrapped(reference: Any) -> Callable[..., Any]:
 
 
 def run_module(
-    function: Callable[..., Any],
+    function: Callable[..., Any] | Snapshot,
     arguments: Arguments,
     store: MutableMapping[str, np.ndarray] | None,
     *,
     evaluating: bool = False,
     wide: bool = False,
 ) -> Run:
-    """Call it on copies of the arguments. `evaluating` runs it as after eval(), and `wide` in float64."""
-    if wide and isinstance(function, torch.nn.Module):
-        function = copy.deepcopy(function).double()
-    weights = list(function.parameters()) if isinstance(function, torch.nn.Module) else []
+    """Call a copy of it on copies of the arguments. `evaluating` runs it as after eval(), and `wide` in float64.
+
+    Runs of one `Snapshot` all start from the same state, whatever the user has done to the module since.
+    """
+    snapshot = function if isinstance(function, Snapshot) else Snapshot(function)
+    weights = snapshot.parameters()
     floats = {weight.dtype for weight in weights if weight.is_floating_point()}
     device = weights[0].device if weights else None
     if device is not None and device.type == "meta":
         raise InspectorError("The module is on the meta device, so it has no values. Load its weights first.")
     try:
-        return _run(function, arguments, store, device, torch.float64 if wide else None, evaluating, wide)
+        return _run(snapshot, arguments, store, device, torch.float64 if wide else None, evaluating, wide)
     except RuntimeError:
         given = {str(getattr(leaf, "dtype", "")).removeprefix("torch.") for _, leaf in leaves(arguments)}
         wanted = {str(dtype).removeprefix("torch.") for dtype in floats}
         if wide or len(floats) != 1 or not {name for name in given if "float" in name} - wanted:
             raise
     # A module in half precision, or float64 from numpy.
-    return _run(function, arguments, store, device, floats.pop(), evaluating, wide)
+    return _run(snapshot, arguments, store, device, floats.pop(), evaluating, wide)
 
 
 def _run(
-    function: Callable[..., Any],
+    snapshot: Snapshot,
     arguments: Arguments,
     store: MutableMapping[str, np.ndarray] | None,
     device: torch.device | None,
@@ -62,12 +64,13 @@ def _run(
     evaluating: bool,
     wide: bool,
 ) -> Run:
-    with undisturbed(function) as modules:
-        recorder = Recorder(modules, store)
+    with undisturbed() as modules, snapshot.stand_in(wide=wide) as function:
+        modules.meet_owner(function)
+        recorder = Recorder(modules, store, Weights(snapshot.check))
 
         def private(path: str, leaf: Any) -> Any:
             if not isinstance(leaf, torch.Tensor | np.ndarray):
-                return leaf
+                return private_copy(leaf)
             tensor = from_numpy(leaf) if isinstance(leaf, np.ndarray) else leaf.detach().clone()
             tensor = tensor.to(device=device, dtype=floats if tensor.is_floating_point() else None)
             recorder.note_input(path, tensor)
@@ -75,10 +78,11 @@ def _run(
 
         given = mapped(arguments, private)
         positional = [given.pop(key) for key in list(given) if key.isdigit()]
-        modules.evaluating = evaluating
         with Widening() if wide else nullcontext(), recorder:
+            if evaluating:
+                modules.evaluate()
             result = function(*positional, **given)
-        outputs = {path: _array(leaf) for path, leaf in leaves(result) if _is_value(leaf)}
+        outputs = {path: _array(recorder.writes.current(leaf)) for path, leaf in leaves(result) if _is_value(leaf)}
     buffers: Any = ChainMap(store if store is not None else {}, recorder.weights)  # type: ignore[arg-type]
     return Run(outputs, (*recorder.steps,), buffers, (*recorder.training,), (*recorder.random,), (*recorder.escapes,))
 

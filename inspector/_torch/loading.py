@@ -1,9 +1,13 @@
-"""Importing PyTorch, which is optional."""
+"""What can be used without importing PyTorch, which is optional."""
 
 import sys
 from typing import Any
 
 from inspector._core.errors import InspectorError
+
+
+class ModuleChanged(InspectorError):
+    """The user has overwritten weights that a comparison shares with their module."""
 
 
 def require_torch() -> Any:

@@ -17,6 +17,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 from inspector._core.progress import check_cancelled
 from inspector._core.steps import Ref, Step
 from inspector._torch.arrays import Weights, dtype_name, is_plain, storage_bytes
+from inspector._torch.sharing import CopyOnWrite
 from inspector._torch.state import Modules
 
 _TORCH_FOLDER = os.path.dirname(torch.__file__) + os.sep
@@ -62,10 +63,11 @@ class Mode(TorchDispatchMode):
 class Recorder(Mode):
     """With no store, it notes the calls but keeps no values."""
 
-    def __init__(self, modules: Modules, store: MutableMapping[str, np.ndarray] | None) -> None:
+    def __init__(self, modules: Modules, store: MutableMapping[str, np.ndarray] | None, weights: Weights) -> None:
         super().__init__()
         self.steps: list[Step] = []
-        self.weights = Weights()
+        self.weights = weights
+        self.writes = CopyOnWrite()
         self.training: dict[str, None] = {}
         self.random: dict[str, None] = {}
         self.escapes: dict[str, None] = {}
@@ -77,23 +79,29 @@ class Recorder(Mode):
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         op, names, defaults, written = _described(func)
+        changes_only_layout = torch.Tag.inplace_view in getattr(func, "tags", ())
+        if not changes_only_layout:
+            args, kwargs = self.writes.current((args, kwargs))
         given = {**dict(zip(names, args)), **kwargs}
         arguments = {name: self._plain(value) for name, value in {**defaults, **given}.items()}
         read = [self._memory(t) for t in tree_leaves(given) if isinstance(t, torch.Tensor)]
         varies = any(memory.varies for memory in read) and not op.endswith(_USES_ONLY_SHAPE)
         targets = [t for name in written for t in tree_leaves(given.get(name)) if isinstance(t, torch.Tensor)]
-        for tensor in targets:
-            if self._memory(tensor).foreign:
-                self._modules.protect(tensor)
+        overwritten = [] if changes_only_layout else [*targets, *_statistics_updated(op, given)]
+        if foreign := [tensor for tensor in overwritten if self._memory(tensor).foreign]:
+            for tensor in foreign:
+                self.writes.divert(tensor)
+            args, kwargs, targets = self.writes.current((args, kwargs, targets))
         result = func(*args, **kwargs)
         source = _source_line()
         drawn = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and given.get("train", True)
+        self._modules.drew_random_numbers |= bool(drawn)
         self._note_surprises(op, given, varies, drawn, source)
         varies = varies or drawn  # so that no repair takes one draw for a constant
         for tensor in targets:
-            foreign = self._memory(tensor).foreign
+            is_foreign = changes_only_layout and self._memory(tensor).foreign
             memory = self._copy(tensor, varies)
-            memory.foreign, memory.writer = foreign, len(self.steps)
+            memory.foreign, memory.writer = is_foreign, len(self.steps)
         for tensor in tree_leaves(result):
             if isinstance(tensor, torch.Tensor):
                 memory = self._memories.get(_identity(tensor)) or self._copy(tensor, varies)
@@ -106,10 +114,11 @@ class Recorder(Mode):
         place = self._modules.current or source or "the module"
         if op in _ESCAPES and varies:
             self.escapes[source or place] = None
-        elif "batch_norm" in op and given.get("training") and given.get("running_mean") is not None:
+        elif _statistics_updated(op, given):
             self.training[place] = None
         elif drawn:
-            dropping = op in _DROPOUTS and (module is None or module.training or "Dropout" not in type(module).__name__)
+            is_idle_dropout = "Dropout" in type(module).__name__ and not getattr(module, "training", False)
+            dropping = op in _DROPOUTS and not is_idle_dropout
             (self.training if dropping else self.random)[place] = None
 
     def _plain(self, value: Any) -> Any:
@@ -160,6 +169,12 @@ class Widening(Mode):
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return func(*tree_map(_widened, args), **tree_map(_widened, kwargs))
+
+
+def _statistics_updated(op: str, given: dict[str, Any]) -> list[torch.Tensor]:
+    """BatchNorm's kernels write to these without declaring it."""
+    names = ("running_mean", "running_var") if "batch_norm" in op and given.get("training") else ()
+    return [given[name] for name in names if given.get(name) is not None]
 
 
 def _widened(value: Any) -> Any:

@@ -2,10 +2,8 @@
 
 import inspect
 import logging
-import random
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager, nullcontext
-from copy import copy
+from contextlib import contextmanager, nullcontext
 from typing import Any
 
 import numpy as np
@@ -16,13 +14,16 @@ from torch.utils._pytree import tree_map
 
 from inspector._core.errors import InspectorError
 from inspector._torch.arrays import from_numpy
-from inspector._torch.state import _ONE_AT_A_TIME
+from inspector._torch.copying import Copier
+from inspector._torch.redirecting import redirected
+from inspector._torch.state import random_state_kept
 from inspector._training.apply import without_recomputation
-from inspector._training.calls import attributes_swapped, tensors_in
+from inspector._training.calls import tensors_in
 from inspector._training.step import Step
 from inspector._training.trace import trace_step
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
+Call = tuple[torch.nn.Module, tuple[Any, ...], dict[str, Any]]
 
 
 def training_step(
@@ -30,12 +31,11 @@ def training_step(
 ) -> Step:
     """One step on inputs of these sizes, or with another `batch` as their first axis."""
     module = without_recomputation(module)
-    with _ONE_AT_A_TIME:  # a comparison on another thread must not meet the stand-ins
-        _check_plannable(module)
-        args, kwargs = _arguments(module, inputs)
-        if batch is not None:
-            args, kwargs = _at_batch((args, kwargs), batch)
-        step = _traced(module, args, kwargs, loss)
+    _check_plannable(module)
+    args, kwargs = _arguments(module, inputs)
+    if batch is not None:
+        args, kwargs = _at_batch((args, kwargs), batch)
+    step = _traced(module, args, kwargs, loss)
     if not module.training:
         step.notes.append("The module is in eval mode. The step was planned as it runs after module.train().")
     return step
@@ -114,16 +114,14 @@ def _without_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any, 
             return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
 
     default = home if torch.get_default_device().type == "meta" else nullcontext()
-    with default, _stand_in(module, fake) as convert, _silenced("torch._subclasses.fake_tensor"):
-        args, kwargs = convert((args, kwargs))
-        with mode:
-            return trace_step(module, args, kwargs, loss, None)
+    with default, _stand_in((module, args, kwargs), fake) as copies, _silenced("torch._subclasses.fake_tensor"), mode:
+        return trace_step(*copies, loss, None)
 
 
 def _with_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> Step:
     try:
-        with _stand_in(module, lambda tensor: tensor.detach().clone()) as convert:
-            step = trace_step(module, convert(args), convert(kwargs), loss, psutil.virtual_memory().available // 2)
+        with _stand_in((module, args, kwargs), lambda tensor: tensor.detach().clone()) as copies:
+            step = trace_step(*copies, loss, psutil.virtual_memory().available // 2)
     except InspectorError:
         raise
     except Exception as error:
@@ -153,35 +151,15 @@ def _silenced(name: str) -> Iterator[None]:
 
 
 @contextmanager
-def _stand_in(root: torch.nn.Module, twin_of: Convert) -> Iterator[Callable[[Any], Any]]:
-    """While this is open the module trains on twins of its tensors. It yields the function that makes them."""
-    twins: dict[int, torch.Tensor] = {}
+def _stand_in(call: Call, replace: Convert) -> Iterator[Call]:
+    """A copy of the module in training mode, and of its arguments, with what `replace` makes of each tensor."""
 
-    def convert(value: Any) -> Any:
-        if isinstance(value, torch.Tensor):
-            if id(value) not in twins:
-                twin = twin_of(value)
-                is_parameter = isinstance(value, torch.nn.Parameter)
-                twin = torch.nn.Parameter(twin, False) if is_parameter else twin
-                twins[id(value)] = twin.requires_grad_(value.requires_grad)
-            return twins[id(value)]
-        if isinstance(value, dict):
-            result = copy(value)
-            for key, item in value.items():
-                result[key] = convert(item)
-            return result
-        if type(value) in (list, tuple, set):
-            return type(value)(map(convert, value))
-        return value
+    def replaced(tensor: torch.Tensor) -> torch.Tensor:
+        made = replace(tensor)
+        made = torch.nn.Parameter(made, False) if isinstance(tensor, torch.nn.Parameter) else made
+        return made.requires_grad_(tensor.requires_grad)
 
-    python_state, numpy_state = random.getstate(), np.random.get_state()
-    gpus = {tensor.device for tensor in root.parameters() if tensor.is_cuda}
-    with ExitStack() as context:
-        context.callback(random.setstate, python_state)
-        context.callback(np.random.set_state, numpy_state)
-        context.enter_context(torch.random.fork_rng(devices=list(gpus)))
-        context.enter_context(torch.inference_mode(False))
-        context.enter_context(attributes_swapped([(module, convert(vars(module))) for module in root.modules()]))
-        if not root.training:
-            root.train()
-        yield convert
+    with random_state_kept(lambda: True), torch.inference_mode(False), redirected(call, [Copier(replaced)]) as copies:
+        if not copies[0].training:
+            copies[0].train()
+        yield copies
