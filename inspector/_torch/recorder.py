@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch._higher_order_ops.cond import cond_op
+from torch._higher_order_ops.while_loop import while_loop_op
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
@@ -40,6 +42,11 @@ class _Memory:
 
 class Mode(TorchDispatchMode):
     supports_higher_order_operators = True
+
+    def __init_subclass__(cls) -> None:
+        if not hasattr(TorchDispatchMode, "supports_higher_order_operators"):  # older PyTorch wants a rule for each
+            for operator in (cond_op, while_loop_op):
+                operator.py_impl(cls)(lambda mode, *args, func=operator: mode.__torch_dispatch__(func, (), args))
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         check_cancelled()

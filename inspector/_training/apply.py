@@ -22,6 +22,9 @@ from inspector._training.step import Place, Schedule
 # Any buffer up to this size is copied, since which ones change depends on the mode. Larger ones are mostly masks.
 SMALL_BUFFER_BYTES = 1 << 16
 
+# The generator's options come before its arguments, and their number depends on PyTorch's version.
+_OPTIONS = _checkpoint_without_reentrant_generator.__defaults__
+
 
 def recomputing(module: Any, schedule: Schedule) -> torch.nn.Module:
     """The same module under a second class: the two share parameters, buffers, children and mode."""
@@ -173,8 +176,7 @@ class _Recorder(Follower):
         if self._switches.get(place):
             # The checkpoint learns from its arguments which devices' random states to restore.
             witnesses = [torch.empty(0, device=device) for device in self._devices if device.type != "meta"]
-            options = (True, torch.utils.checkpoint.noop_context_fn, "default", False, True)
-            self._checkpoint = _checkpoint_without_reentrant_generator(self._segment.repeat, *options, *witnesses)
+            self._checkpoint = _checkpoint_without_reentrant_generator(self._segment.repeat, *_OPTIONS, *witnesses)
             next(self._checkpoint)
 
     def begin(self, target: Callable[..., Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

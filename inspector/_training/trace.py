@@ -76,6 +76,7 @@ class _Tracer(Follower):
         self._changeable: set[str] = set()  # modules that are given an object other than tensors and numbers
         self._backward_module = ""
         self._random_state = b""
+        self._awaiting_probe = False
 
     @property
     def _clock(self) -> int:
@@ -174,7 +175,10 @@ class _Tracer(Follower):
         if not self.in_call:
             self.cannot_follow()
 
-    def _pack(self, tensor: torch.Tensor) -> _Packed:
+    def _pack(self, tensor: torch.Tensor) -> _Packed | None:
+        if self._awaiting_probe:
+            self._awaiting_probe = False
+            return None
         with torch._C.DisableTorchFunction():
             if not (self.in_call or self._step.forward):
                 self.cannot_follow()
@@ -227,13 +231,20 @@ class _Tracer(Follower):
             self._step.places[self._clock] = place
 
     def _enter(self, name: str, module: torch.nn.Module, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-        hooks = torch._C._autograd._top_saved_tensors_default_hooks(False)
-        if self._kind == "gradient" or (hooks and hooks[0] != self._pack):
+        if self._kind == "gradient" or not self._sees_saved_tensors():
             raise InspectorError(
                 f"{name!r} already runs under torch.utils.checkpoint or other saved-tensor hooks. Turn those off "
                 "first (in transformers: model.gradient_checkpointing_disable())."
             )
         super()._enter(name, module, args, kwargs)
+
+    def _sees_saved_tensors(self) -> bool:
+        """Only the innermost saved-tensor hooks are called, so have autograd save a tensor and see if ours are."""
+        self._awaiting_probe = True
+        with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction(), torch.enable_grad():
+            torch.ones(1, device="cpu", requires_grad=True).exp()
+        missed, self._awaiting_probe = self._awaiting_probe, False
+        return not missed or torch.is_inference_mode_enabled()
 
     def _random_state_now(self) -> bytes:
         with torch._C._DisableTorchDispatch(), torch._C.DisableTorchFunction():
