@@ -54,6 +54,7 @@ class _Freeing:
         self._patch, self._frozen, self._symbol, self._size = patch, frozen, symbol, size
         self._outer: dict[int, int] = {}  # for an axis of this size that has the batch merged in, what comes before it
         self._rules = dict.fromkeys(_BROADCASTING.split(), self._operands) | {
+            "Add": lambda graph, node: self._row_offsets(graph, node) or self._operands(graph, node),
             "Concat": self._operands,
             "Expand": self._expand,
             "Gather": self._indices,
@@ -172,19 +173,39 @@ class _Freeing:
 
     def _indices(self, graph: Graph, node: Node) -> list[Node] | None:
         """A table of indices with a row for each sample, as `mask[arange(batch), ...]` leaves behind."""
-        patch, (data, table) = self._patch, (*node.inputs, "")[:2]
-        source, is_flat = self._was(data), node.op == "Gather"
+        (data, table), is_flat = (*node.inputs, "")[:2], node.op == "Gather"
         if is_flat and self._axis(data) is None:
             return self._frozen_table(graph, node)
-        if self._axis(data) != 0 or not source or node.attributes.get("axis") or node.attributes.get("batch_dims"):
+        if self._axis(data) != 0 or node.attributes.get("axis") or node.attributes.get("batch_dims"):
             return None
+        nodes = self._table_for_any_batch(graph, node, data, table, is_flat=is_flat)
+        return nodes and [*nodes, node.rewired([data, nodes[-1].outputs[0]])]
+
+    def _row_offsets(self, graph: Graph, node: Node) -> list[Node] | None:
+        """`x[arange(batch), index]` is exported as a Gather from the flattened x, at index + arange(batch) * length."""
+        gather = next((each for each in graph.consumers.get(node.outputs[0], ()) if each.operator == "Gather"), None)
+        if not gather or gather.attributes.get("axis") or self._axis(gather.inputs[0]) != 0 or len(node.inputs) != 2:
+            return None
+        for offsets, index in (node.inputs, node.inputs[::-1]):
+            is_per_sample = self._axis(index) == 0 and len(self._was(offsets) or ()) == len(self._was(index) or ())
+            if is_per_sample and (nodes := self._table_for_any_batch(graph, node, gather.inputs[0], offsets)):
+                return [*nodes, node.rewired([index, nodes[-1].outputs[0]])]
+        return None
+
+    def _table_for_any_batch(
+        self, graph: Graph, node: Node, data: str, table: str, *, is_flat: bool = True
+    ) -> list[Node] | None:
+        """Nodes that compute a constant table of indices into `data`, if its rows differ only in their sample."""
+        patch, source = self._patch, self._was(data)
         rows = patch.constant(graph, table) if patch.is_constant(graph, table) else patch.model._shapes.constant(table)
-        if rows is None or rows.ndim < 2 or len(rows) != self._size or not isinstance(source[0], int):
+        if rows is None or rows.ndim < (1 if is_flat else 2) or len(rows) != self._size:
+            return None
+        if not source or not isinstance(source[0], int) or (patch.opset(graph) or 0) < 11:
             return None
         step = np.zeros((1,) if is_flat else rows.shape[-1:], np.int64)
         step[0] = source[0] // self._size
         samples = np.arange(self._size).reshape(-1, *[1] * (rows.ndim - 1))
-        if (patch.opset(graph) or 0) < 11 or not np.array_equal(rows, rows[:1] + samples * step):
+        if not np.array_equal(rows, rows[:1] + samples * step):
             return None
 
         def constant(value: object) -> str:
@@ -197,8 +218,8 @@ class _Freeing:
         nodes: list[Node] = []
         starts = then("Range", constant(0), then("Gather", then("Shape", data), constant(0)), constant(step[0]))
         offsets = then("Mul", then("Reshape", starts, constant([-1, *samples.shape[1:]])), constant(step != 0))
-        indices = then("Add", offsets, constant(rows[:1]))
-        return [*nodes, node.rewired([data, indices])]
+        then("Add", offsets, constant(rows[:1]))
+        return nodes
 
     def _frozen_table(self, graph: Graph, node: Node) -> list[Node] | None:
         """The reverse: `arange(batch)` indexes a mask that was frozen with its samples, which then repeat."""

@@ -1,5 +1,6 @@
 """Turning what users type into what an operator's schema asks for."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -10,7 +11,8 @@ from onnx import AttributeProto, TensorProto, helper
 from inspector._core.errors import InspectorError, listing
 from inspector._graph.types import dtype_name, elem_type_of, is_float, numpy_dtype
 
-_EXAMPLES = {"int": "a whole number", "float": "a number", "string": "a str"}
+_EXAMPLES = {"int": "a whole number", "float": "a number within float32's range of 3.4e38, or inf", "string": "a str"}
+_FLOAT32_OVERFLOW = 2.0**128 - 2.0**103  # the least number that rounds to inf
 
 
 def elem_type(value: Any) -> int:
@@ -59,7 +61,8 @@ def _entry(value: Any, kind: str) -> Any:
     if not isinstance(value, int | float):
         return None
     if kind == "float":
-        return float(value) if isinstance(value, float) or abs(value) < 2**127 else None
+        is_finite = isinstance(value, int) or math.isfinite(value)
+        return None if is_finite and abs(value) >= _FLOAT32_OVERFLOW else float(value)
     return int(value) if -(2**63) <= value < 2**63 and value == int(value) else None
 
 

@@ -1,42 +1,46 @@
 """Converting between float32 and float16."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from onnx import TensorProto
 
-from inspector._core.errors import Cancelled, InspectorError, listing
+from inspector._core.errors import InspectorError, listing
 from inspector._edit.attributes import chosen_nodes, names_in
 from inspector._edit.declarations import declared_as
 from inspector._edit.errors import NothingToDo
+from inspector._edit.float16_limits import FLOAT16_MAX, magnitudes, unfit_for_float16
 from inspector._edit.node_values import with_values
 from inspector._edit.patch import Patch
 from inspector._graph.graph import Graph, Node
 from inspector._graph.schema import onnx_schema
 from inspector._graph.types import TensorType, dtype_name, numpy_dtype
-from inspector._runtime.statistics import statistics
-from inspector._runtime.trace import trace
+from inspector._runtime.unfold import inline
 
 SINGLE, HALF = TensorProto.FLOAT, TensorProto.FLOAT16
-_LARGEST = 65504 / 2  # room for inputs somewhat larger than those that were traced
-_SMALLEST = 2.0**-17  # a tensor with nothing above this keeps less than 7 bits, as an epsilon of 1e-6 does
-_SQUARING = {"InstanceNormalization", "LpNormalization", "LRN", "MeanVarianceNormalization", "ReduceL2"}
 
 
 def to_float16(patch: Patch, *, inputs: Any = None, keep: Any = (), convert_io: bool = False) -> None:
-    graph = patch.document.graph
-    kept = {patch.document.node(name) for name in names_in(keep, "node")}
-    magnitudes = _magnitudes(patch, inputs)
-    kept |= _size_arithmetic(graph) | {node for node in graph.nodes if not _fits_float16(node, magnitudes)}
-    nodes = [node for node in graph.ordered if node not in kept and _positions(patch, graph, node, SINGLE, HALF)]
+    names = _inline_functions(patch, {patch.document.node(name).name for name in names_in(keep, "node")})
+    graph, sizes = patch.document.graph, magnitudes(patch.model, inputs)
+    kept = unfit_for_float16(patch.model, sizes)
+    for node in map(patch.document.node, names):
+        kept.update([node], *(inner.nodes for body in node.bodies.values() for inner in body.graphs()))
     ends = (*graph.input_names, *graph.output_names) if convert_io else ()
     ends = tuple(name for name in ends if _is_plain(patch.type(graph, name), SINGLE))
-    if too_large := [name for name in ends if magnitudes.get(name, 0) > 65504]:
+    if too_large := [name for name in ends if sizes.get(name, 0) > FLOAT16_MAX]:
         raise InspectorError(f"{listing(too_large)} would overflow as float16. Leave convert_io off.")
-    _Retyping(patch, graph, nodes, SINGLE, HALF).queue()
+    _retype(patch, {inner: [n for n in inner.ordered if n not in kept] for inner in graph.graphs()}, SINGLE, HALF)
     patch.commit()
     for name in ends:
         _narrow_end(patch, name)
+
+
+def _inline_functions(patch: Patch, nodes: set[str]) -> set[str]:
+    """Each call of a function needs a precision of its own. Returns what the given nodes are called afterwards."""
+    inlined = inline(patch.document)
+    patch.adopt(inlined.document)
+    return {name for name in patch.document.nodes if not nodes.isdisjoint(inlined.callers(name))}
 
 
 def run_in_float32(patch: Patch, names: Any, /) -> None:
@@ -48,46 +52,13 @@ def run_in_float32(patch: Patch, names: Any, /) -> None:
                 by_graph.setdefault(graph, []).append(node)
     if not by_graph:
         raise NothingToDo(f"None of {listing(sorted(node.name for node in chosen), 4)} is known to compute in float16.")
+    _retype(patch, by_graph, HALF, SINGLE)
+
+
+def _retype(patch: Patch, by_graph: Mapping[Graph, Collection[Node]], old: int, new: int) -> None:
+    copies: dict[tuple[Graph, str], str] = {}
     for graph, nodes in by_graph.items():
-        _Retyping(patch, graph, nodes, HALF, SINGLE).queue()
-
-
-def _magnitudes(patch: Patch, inputs: Any) -> dict[str, float]:
-    """The largest finite magnitude of each float32 tensor, in a run on these inputs."""
-    graph = patch.document.graph
-    try:
-        traced = trace(patch.model, inputs, memory="low")
-    except InspectorError as error:
-        if isinstance(error, Cancelled):
-            raise
-        raise InspectorError(
-            f"to_float16 runs the model to see what would overflow, and it does not run. {error}"
-        ) from None
-    found = {name: row.statistics for name, row in traced._rows.items()}
-    for name in graph.weight_names & graph.consumers.keys():
-        found[name] = statistics(patch.constant(graph, name))
-    singles = (name for name in found if patch.type(graph, name).elem_type == SINGLE)
-    return {name: max(-found[name].min, found[name].max) for name in singles}
-
-
-def _fits_float16(node: Node, magnitudes: dict[str, float]) -> bool:
-    largest = _LARGEST**0.5 if node.op in _SQUARING else _LARGEST
-    sizes = (magnitudes.get(name, 0) for name in (*node.inputs, *node.outputs))
-    return not any(size > largest or 0 < size < _SMALLEST for size in sizes)
-
-
-def _size_arithmetic(graph: Graph) -> set[Node]:
-    """The nodes that compute from shapes alone. Float16 does not hold every whole number past 2,048."""
-    from_values, from_sizes, nodes = set(graph.input_names), set[str](), set()
-    for node in graph.ordered:
-        if node.op in ("Shape", "Size") or (
-            from_values.isdisjoint(node.reads) and not from_sizes.isdisjoint(node.reads)
-        ):
-            from_sizes.update(node.outputs)
-            nodes.update([] if node.op in ("Shape", "Size") else [node])
-        elif not from_values.isdisjoint(node.reads):
-            from_values.update(node.outputs)
-    return nodes
+        _Retyping(patch, graph, nodes, old, new, copies).queue()
 
 
 def _is_plain(kind: TensorType, elem_type: int) -> bool:
@@ -117,8 +88,17 @@ def _positions(patch: Patch, graph: Graph, node: Node, old: int, new: int) -> tu
 class _Retyping:
     """Changes the precision of some nodes of a graph, with Casts where they meet the others."""
 
-    def __init__(self, patch: Patch, graph: Graph, nodes: Collection[Node], old: int, new: int) -> None:
+    def __init__(
+        self,
+        patch: Patch,
+        graph: Graph,
+        nodes: Collection[Node],
+        old: int,
+        new: int,
+        copies: dict[tuple[Graph, str], str],
+    ) -> None:
         self._patch, self._graph, self._old, self._new = patch, graph, old, new
+        self._copies = copies  # of constants in the new type, which all bodies share
         self._nodes = {node: places for node in nodes if (places := _positions(patch, graph, node, old, new))}
         self._converted: dict[str, str] = {}  # for each tensor, the name that it has in the new type
 
@@ -149,8 +129,11 @@ class _Retyping:
         stem, producer = f"{tensor}_{dtype_name(self._new)}", graph.producers.get(tensor)
         if (value := patch.constant(graph, tensor)) is not None:
             value = value.astype(numpy_dtype(self._new))
-            if patch.owner(graph, tensor) is not graph or self._is_needed_as_it_was(tensor):
-                return patch.add_constant(graph, stem, value)
+            owner = patch.owner(graph, tensor) or graph
+            if owner is not graph or self._is_needed_as_it_was(tensor):
+                if (owner, tensor) not in self._copies:
+                    self._copies[owner, tensor] = patch.add_constant(owner, stem, value)
+                return self._copies[owner, tensor]
             patch.set_constant(graph, tensor, value)
             patch.undeclare(graph, tensor)
             return tensor

@@ -37,4 +37,5 @@ def run(model, *inputs):
 
 def assert_outputs_kept(editor, *inputs, atol=1e-5):
     for before, after in zip(run(editor.original, *inputs), run(editor.model, *inputs), strict=True):
-        np.testing.assert_allclose(after, before, rtol=1e-5, atol=atol, strict=True)
+        np.testing.assert_allclose(after, before, rtol=1e-5, atol=atol)
+        assert (after.shape, after.dtype) == (before.shape, before.dtype)
