@@ -11,6 +11,7 @@ from onnx import TensorProto, numpy_helper
 
 from inspector._core.errors import InspectorError
 from inspector._files.identify import is_lfs_pointer
+from inspector._files.protection import protect
 
 _SUFFIXES = (".npy", ".npz", ".pb")
 _HEAD_BYTES = 256
@@ -59,6 +60,7 @@ def opened(value: Any) -> Any:
             f"{path} is a Git LFS pointer, which stands in for a file that was not downloaded. "
             "Run `git lfs pull` in its repository, or download the file itself."
         )
+    protect(path, "inputs")
     try:
         if path.suffix.lower() == ".pb":
             return _array(TensorProto.FromString(path.read_bytes()))

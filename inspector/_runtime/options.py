@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from inspector._core.errors import InspectorError, listing, unknown
+from inspector._files.protection import protect
 from inspector._runtime.backends import DEFAULT, LOADER, TITLES
 from inspector._runtime.pickling import pickled_loader
 
@@ -211,4 +212,5 @@ def _libraries(given: Any) -> tuple[str, ...]:
     for entry in entries:
         if not isinstance(entry, str | os.PathLike) or not Path(entry).expanduser().is_file():
             raise InspectorError(f"The custom operator library {str(entry)!r} is not a file. Give the path of one.")
+        protect(entry, "program")
     return tuple(str(Path(entry).expanduser().resolve()) for entry in entries)

@@ -117,7 +117,7 @@ def pack_nodes(
             _drop_declared_shapes(copy)
     for name in outputs:
         graph.output.add(name=name)
-    proto.functions.extend(function.to_proto(addressed=True) for function in _functions_called(document, nodes))
+    proto.functions.extend(function.to_proto(addressed=True) for function in functions_called(document, nodes))
     for function in proto.functions:
         function.ClearField("value_info")
     imported = {opset.domain for opset in proto.opset_import}
@@ -159,7 +159,7 @@ def _drop_declared_shapes(node: Any) -> None:
                 _drop_declared_shapes(inner)
 
 
-def _functions_called(document: Document, nodes: Sequence[Node]) -> list[Function]:
+def functions_called(document: Document, nodes: Sequence[Node]) -> list[Function]:
     found: dict[Function, None] = {}
     pending = [Graph(tuple(nodes))] if document.functions else []
     while pending:
