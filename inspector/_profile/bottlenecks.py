@@ -1,4 +1,4 @@
-"""Findings on a profile. A fix here only may help: `Profile.measure` tells whether it does."""
+"""Findings on a profile. A fix here may or may not help: `Profile.measure` tells whether it does."""
 
 from __future__ import annotations
 
@@ -7,12 +7,13 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from inspector._core.edits import Edit
-from inspector._core.errors import Cancelled, InspectorError, listing
+from inspector._core.errors import Cancelled, InspectorError, counted, listing
 from inspector._core.findings import Finding
 from inspector._edit.apply import apply_edits
 from inspector._graph.graph import Node
 from inspector._graph.randomness import draws
 from inspector._profile.units import count_text, seconds_text
+from inspector._runtime.options import title
 
 if TYPE_CHECKING:
     from inspector._profile.profile import Profile
@@ -24,8 +25,10 @@ _CONVERSIONS = ("Cast", "DequantizeLinear", "DynamicQuantizeLinear", "QuantizeLi
 
 
 def bottlenecks(profile: Profile) -> Iterator[Finding]:
-    for rule in (dominant_node, transposed_softmax, time_without_arithmetic, repeated_constants, doubts):
-        yield from rule(profile)
+    if not profile._untimed:  # or the slowest node may be among those that have no time
+        for rule in (dominant_node, transposed_softmax, time_without_arithmetic, repeated_constants):
+            yield from rule(profile)
+    yield from doubts(profile)
 
 
 def _if_it_applies(profile: Profile, *options: Edit) -> tuple[Edit, ...]:
@@ -123,9 +126,17 @@ def repeated_constants(profile: Profile) -> Iterator[Finding]:
 def doubts(profile: Profile) -> Iterator[Finding]:
     if uncounted := [name for name, counts in profile._counts.items() if counts.macs is None]:
         ops = listing(dict.fromkeys(profile._nodes[name].op for name in uncounted), 5)
-        message = f"The arithmetic of {ops} is unknown ({profile._share(uncounted):.0%} of the time), and not counted."
+        share = "" if profile._untimed else f" ({profile._share(uncounted):.0%} of the time)"
+        message = f"The arithmetic of {ops} is unknown{share}, and not counted."
         yield Finding("unknown_arithmetic", "info", uncounted[0], message)
-    if profile.attributed < 0.95:
+    if profile._untimed:
+        message = (
+            f"There is no time per node for {counted(len(profile._untimed), 'node')} of {len(profile._nodes):,}: "
+            f"{title(profile._runtime)} compiles them and reports only their total. Their times are NaN. "
+            "For a time per node, profile with onnxruntime's CPU provider, or use that runtime's own profiler."
+        )
+        yield Finding("unattributed_time", "warning", None, message)
+    elif profile.attributed < 1 - NOTICEABLE:
         message = (
             f"{1 - profile.attributed:.0%} of kernel time belongs to no node that could be named. profile.kernels() "
             "lists it, and runtime=oi.Runtime(optimize=False) times each node on its own."

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import accumulate
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -47,3 +48,11 @@ def read_events(events: Sequence[dict[str, Any]]) -> Timings:
         unowned.append(launch)
         seconds[launch.kernel][launch.run] += max(own, 0) / 1e6
     return Timings([run["ts"] for run in runs], np.array([run["dur"] / 1e6 for run in runs]), seconds, ops, launches)
+
+
+def as_one_kernel(name: str, seconds: Sequence[float]) -> Timings:
+    """Whole runs on a runtime that does not say what happens inside them."""
+    durations = [round(each * 1e6) for each in seconds]
+    starts = [0, *accumulate(durations)][:-1]
+    launches = [Launch(name, run, *times) for run, times in enumerate(zip(starts, durations))]
+    return Timings(starts, np.array(seconds), {name: np.array(seconds)}, {name: name}, launches)

@@ -6,7 +6,7 @@ import json
 import math
 import os
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from numbers import Integral
 from pathlib import Path
@@ -28,10 +28,11 @@ from inspector._model.model import Model
 from inspector._profile.attribution import attribute
 from inspector._profile.bottlenecks import bottlenecks
 from inspector._profile.counts import Counts, count_parameters, count_work, profiled_nodes, total
-from inspector._profile.kernels import Timings, read_events
+from inspector._profile.kernels import Timings, as_one_kernel, read_events
 from inspector._profile.units import count_text, seconds_text, spread
 from inspector._runtime.inputs import Inputs, prepare_inputs
-from inspector._runtime.options import Runtime, resolved
+from inspector._runtime.open_model import OpenModel
+from inspector._runtime.options import Runtime, is_onnxruntime, plain_runtime, resolved, title
 from inspector._runtime.profiling import profile_runs
 
 if TYPE_CHECKING:
@@ -47,20 +48,40 @@ _MEASURES = ("seconds", "spread", "share", "macs", "flops", "parameters", "bytes
 def profile(
     model: ModelLike, inputs: Any = None, *, runtime: Runtime | None = None, runs: int = 10, warmup: int = 3
 ) -> Profile:
-    """Time each node in onnxruntime, with the optimiser on unless `runtime` turns it off."""
+    """Measure where the time of a run goes, node by node.
+
+    Only onnxruntime gives a time per node. On another back end, the profile has the time of a whole run and each node's
+    arithmetic, and the nodes' times are NaN.
+
+    Args:
+        model: A path, a `Model` or an `onnx.ModelProto`.
+        inputs: As for `oi.run`. Left out, they are made up.
+        runtime: An `oi.Runtime`. The optimiser is on unless it turns that off.
+        runs: How many runs are timed.
+        warmup: How many runs before those are thrown away.
+
+    Example:
+        >>> oi.profile("model.onnx", x).to_frame(by="op")
+    """
     for name, value, least in (("runs", runs, 1), ("warmup", warmup, 0)):
         if isinstance(value, bool) or not isinstance(value, Integral) or value < least:
             raise InspectorError(f"{name}={value!r} is not valid. Give a whole number, at least {least}.")
     model = load(model)
     given, runtime = prepare_inputs(model, inputs), resolved(runtime, optimize=True)
+    document, runs, warmup = model._document, int(runs), int(warmup)
     try:
-        events, optimized = profile_runs(model._document, given.feeds, runtime, int(warmup), int(runs))
+        if is_onnxruntime(runtime):
+            events, optimized = profile_runs(document, given.feeds, runtime, warmup, runs)
+            timings = read_events(events)
+            kernels = attribute(document, optimized or document.skeleton(addressed=True), timings.ops)
+        else:
+            with OpenModel(document, runtime) as opened:
+                seconds = [timing.wall for timing in opened.timings(given.feeds, runs=runs, warmup=warmup)]
+            timings, optimized, kernels = as_one_kernel(title(runtime), seconds), None, {title(runtime): ()}
     except InspectorError as error:
         raise given.explain(str(error)) if given.made_up and type(error) is InspectorError else error from None
-    timings = read_events(events)
-    kernels = attribute(model._document, optimized, timings.ops)
-    counts = count_work(model, given.feeds, replace(runtime, optimize=False))
-    return Profile(model, given, runtime, int(warmup), timings, kernels, counts)
+    counts = count_work(model, given.feeds, plain_runtime(runtime))
+    return Profile(model, given, runtime, warmup, timings, kernels, counts, _is_compiled=optimized is None)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -74,6 +95,7 @@ class Profile:
     _timings: Timings
     _kernels: Mapping[str, tuple[Node, ...]]
     _counts: Mapping[str, Counts]
+    _is_compiled: bool  # the runtime runs many nodes as one kernel, and does not say which
 
     @property
     def seconds(self) -> float:
@@ -82,6 +104,7 @@ class Profile:
 
     @property
     def spread(self) -> float:
+        """The interquartile range of the times of whole runs."""
         return spread(self._timings.run_seconds)
 
     @property
@@ -102,6 +125,7 @@ class Profile:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
+        """What takes the time, with a fix where one may help, and what is uncertain in the figures."""
         return (*bottlenecks(self), *self._inputs.findings)
 
     @cached_property
@@ -125,6 +149,12 @@ class Profile:
         return {name: float(np.median(times)) for name, times in self._samples.items()}
 
     @cached_property
+    def _untimed(self) -> frozenset[str]:
+        """The nodes that may have run inside a compiled kernel."""
+        timed = {node.name for nodes in self._kernels.values() for node in nodes}
+        return frozenset(self._nodes).difference(timed) if self._is_compiled else frozenset()
+
+    @cached_property
     def _parameters(self) -> Mapping[str, int]:
         return count_parameters(self.model)
 
@@ -144,6 +174,8 @@ class Profile:
         parameters = sum(self._parameters[name] for name in names)
         variation = spread(np.sum([self._samples[name] for name in names], axis=0))
         values = (seconds, variation, self._share(names), macs, flops, parameters, moved, rate)
+        if not self._untimed.isdisjoint(names):
+            values = (None, None, None, macs, flops, parameters, moved, None)
         return tuple(math.nan if value is None else value for value in values)
 
     @cached_property
@@ -191,10 +223,10 @@ class Profile:
         if by == "node":
             return frame(self._rows, ("node", "op", "module", *_MEASURES, "kernel"))
         rows: list[tuple[Any, ...]] = [(key, len(names), *self._measures(names)) for key, names in groups.items()]
-        return frame(sorted(rows, key=lambda row: -row[2]), (by, "nodes", *_MEASURES))
+        return frame(sorted(rows, key=lambda row: -np.nan_to_num(row[2])), (by, "nodes", *_MEASURES))
 
     def kernels(self) -> pd.DataFrame:
-        """What onnxruntime really ran, as measured: op, seconds, spread, and the nodes that each stands for."""
+        """What the runtime really ran, as measured: op, seconds, spread, and the nodes that each stands for."""
         rows = [
             (name, self._timings.ops[name], float(np.median(times)), spread(times), self._names(name))
             for name, times in self._timings.seconds.items()
@@ -251,11 +283,12 @@ class Profile:
         return display.plot(self, ax, by=by, depth=depth, against=against)
 
     def _overlay(self) -> pd.Series:
-        series = self.to_frame()["seconds"].rename("time")
+        series = self.to_frame()["seconds"].dropna().rename("time")
         series.attrs = {"combine": "sum", "unit": "seconds"}
         return series
 
     def to_dict(self) -> dict[str, Any]:
+        """The totals, the findings and the table by node, in JSON's types."""
         columns = ("node", "op", "module", *_MEASURES, "kernel")
         nodes = [{key: None if value != value else value for key, value in zip(columns, row)} for row in self._rows]
         facts = {name: getattr(self, name) for name in ("seconds", "spread", "kernel_seconds", "attributed", "macs")}
@@ -266,16 +299,20 @@ class Profile:
         runs = len(self._timings.run_seconds)
         known = count_text(sum(counts.macs or 0 for counts in self._counts.values()))
         variation = f"median of {runs}, spread {seconds_text(self.spread)}" if runs > 1 else "a single run"
+        time, work = seconds_text(self.seconds), f"for {'at least ' * (self.macs is None)}{known} multiply-adds"
+        if not is_onnxruntime(self._runtime):
+            return f"A run on {title(self._runtime)} takes {time} ({variation}) {work}."
         return (
-            f"A run takes {seconds_text(self.seconds)} ({variation}, optimiser "
-            f"{'on' if self._runtime.optimize else 'off'}) for {'at least ' * (self.macs is None)}{known} "
-            f"multiply-adds. Kernels take {seconds_text(self.kernel_seconds)}, {self.attributed:.0%} traced to nodes."
+            f"A run takes {time} ({variation}, optimiser {'on' if self._runtime.optimize else 'off'}) {work}. "
+            f"Kernels take {seconds_text(self.kernel_seconds)}, {self.attributed:.0%} traced to nodes."
         )
 
     def __repr__(self) -> str:
-        shares = {op: self._share(names) for op, names in self._groups("op", None).items()}
+        shares = {
+            op: self._share(names) for op, names in self._groups("op", None).items() if self._untimed.isdisjoint(names)
+        }
         slowest = ", ".join(f"{op} {shares[op]:.0%}" for op in sorted(shares, key=lambda op: -shares[op])[:5])
-        return "\n".join([self._headline, f"  {slowest}", *(f"  {finding}" for finding in self.findings[:5])])
+        return "\n".join([self._headline, *(f"  {line}" for line in (slowest, *self.findings[:5]) if line)])
 
     def _repr_html_(self) -> str:
         return display.html(self)

@@ -19,7 +19,7 @@ from inspector._runtime.backends.protocol import Complaint, FailureKind
 from inspector._runtime.failure import Failure
 from inspector._runtime.float16 import narrowing, twin_of, uses_float16, widening
 from inspector._runtime.memory import Memory, budget_for
-from inspector._runtime.options import Runtime, is_onnxruntime, resolved, title
+from inspector._runtime.options import Runtime, is_onnxruntime, is_plain, resolved, title
 from inspector._runtime.process import Clock, Killed, OutOfMemory, RunFailed, TimedOut, ask, complaint_from
 from inspector._runtime.segments import Packed, pack_nodes, pack_whole, weight_bytes
 from inspector._runtime.store import ValueStore
@@ -365,8 +365,11 @@ class Runner:
     def _narrow(self, end: int, complaint: Complaint) -> None:
         """Only a node that fails on its own, on real values, is blamed: the runtime's message is just a hint."""
         nodes = self.nodes[self.position : end]
-        if len(nodes) == 1:
-            where = f" on {title(self.runtime)}" if self._foreign else ""
+        if complaint.kind is FailureKind.TOO_NEW and self.runtime.python:  # where nothing can stand in for it
+            message = f"The file is too new for {title(self.runtime)}: {complaint.message}"
+            self.failure = Failure(None, message, kind=complaint.kind)
+        elif len(nodes) == 1:
+            where = f" on {title(self.runtime)}" if not is_plain(self.runtime) else ""
             self.failure = self._blame(nodes[0], f"failed{where}: {complaint.message}", complaint.kind)
         elif named := {node.name for node in nodes}.intersection(complaint.nodes):
             self._suspects |= named

@@ -66,6 +66,10 @@ class Killed(RunFailed):
         super().__init__(Complaint(FailureKind.KILLED, message))
 
 
+class SetupError(InspectorError):
+    """The `Runtime` or the installation is at fault, so other inputs or another model would not help."""
+
+
 class Interrupted(KeyboardInterrupt):
     """Ctrl-C. It is no `InspectorError`, so that a loop which skips failed runs still stops."""
 
@@ -92,7 +96,7 @@ class Connection:
         return self._worker is not None and self._worker.process.poll() is None
 
     def ask(self, request: dict[str, Any], clock: Clock) -> dict[str, Any]:
-        """The worker's reply. Raises `RunFailed` if the model is at fault, and `InspectorError` if the setup is."""
+        """The worker's reply. Raises `RunFailed` if the model is at fault, and `SetupError` if the setup is."""
         limit = int(self._runtime.memory_limit or available_bytes() * 0.8)
         try:
             worker = self._started()
@@ -104,7 +108,7 @@ class Connection:
             raise
         if "bad_settings" in reply:
             said = f" The runtime said: {worker.last_words(_LOG_LINES)}" if reply["see_log"] else ""
-            raise InspectorError(reply["bad_settings"] + said)
+            raise SetupError(reply["bad_settings"] + said)
         if "error" in reply:
             complaint = complaint_from(reply["error"])
             raise OutOfMemory(limit) if complaint.kind is FailureKind.OUT_OF_MEMORY else RunFailed(complaint)
@@ -181,7 +185,7 @@ class _Worker:
             )
         except OSError as error:
             self._log.close()
-            raise InspectorError(f"{self.purpose[0]} cannot be started: {error.strerror or error}.") from None
+            raise SetupError(f"{self.purpose[0]} cannot be started: {error.strerror or error}.") from None
         scratch.set_alive(self.process.pid, True)
         if sys.platform == "linux":
             import fcntl
@@ -194,12 +198,12 @@ class _Worker:
         try:
             reply = self.exchange(None, Clock(_START_SECONDS), sys.maxsize)
         except (RunFailed, wire.Garbled):
-            raise InspectorError(
+            raise SetupError(
                 f"The process that runs models did not start: {self.last_words() or 'it gave no reason'}. "
                 f"Check that {self.purpose[0]} is Python 3.9 or newer, and can import numpy and the runtime."
             ) from None
         if "bad_settings" in reply:
-            raise InspectorError(reply["bad_settings"])
+            raise SetupError(reply["bad_settings"])
 
     def exchange(self, request: dict[str, Any] | None, clock: Clock, limit: int) -> dict[str, Any]:
         """The pipes block, so a thread works them while this one watches the time, the memory and the user."""

@@ -21,9 +21,10 @@ from inspector._runtime.segments import pack_whole
 
 def profile_runs(
     document: Document, feeds: Mapping[str, Any], runtime: Runtime | None, warmup: int, runs: int
-) -> tuple[list[dict[str, Any]], ModelProto]:
+) -> tuple[list[dict[str, Any]], ModelProto | None]:
     """The events of the runs after the warm-up, and the graph that was run, whose large weights cannot be read.
 
+    The graph is None where a provider has compiled nodes into a kernel of its own, since that cannot be saved.
     The optimiser is on by default. Each run ends with its "model_run" event. Every node has its name in the document.
     """
     runtime = resolved(runtime, optimize=True)
@@ -39,7 +40,7 @@ def profile_runs(
         packed.check_unchanged()
         events = json.loads(Path(reply["events"]).read_text(errors="replace"), strict=False)
         saved = Path(folder, "optimized.onnx")
-        graph = ModelProto.FromString(saved.read_bytes()) if reply["saved"] else document.skeleton(addressed=True)
+        graph = ModelProto.FromString(saved.read_bytes()) if reply["saved"] else None
     ends = [index for index, event in enumerate(events) if event.get("name") == "model_run"]
     if len(ends) < warmup + runs:
         raise InspectorError(f"onnxruntime's profiler was full after {len(ends):,} runs. Ask for fewer runs.")
@@ -58,5 +59,6 @@ def _explained(error: RunFailed, document: Document, feeds: Mapping[str, Any], r
     if failure:
         return failure.error()
     return InspectorError(
-        f"onnxruntime does not run the model as it is, so it cannot be profiled: {error} oi.lint may show what to mend."
+        f"onnxruntime does not run the model as it is, so it cannot be profiled: {error} "
+        "oi.lint may show what is wrong."
     )

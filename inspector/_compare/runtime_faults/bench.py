@@ -145,7 +145,7 @@ class Bench:
         if execution.failure and execution.failure.kind is FailureKind.KILLED:
             raise execution.failure.error()
         if execution.refusal:  # it ran only after we had changed its versions
-            return {}, Failure(None, execution.refusal, kind=FailureKind.UNSUPPORTED)
+            return {}, Failure(None, execution.refusal, kind=execution.refusal_kind or FailureKind.TOO_NEW)
         return execution.values, execution.failure
 
     def is_wrong(self, name: str, value: Any) -> bool:

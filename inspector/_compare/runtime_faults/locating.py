@@ -64,10 +64,10 @@ def locate(bench: Bench, *, dead_ends: bool = False) -> Located:
         if fault is None or any(fault.node is known.node for faults in kinds for known in faults):
             return Located(search.in_order(kinds), complete=False)
         kinds.append([fault])
-    # A wrong value may never reach the outputs, and a cut may have caused a refusal. The last fault always matters.
-    for faults in kinds[:-1]:
+    # A wrong value may never reach the outputs, and a cut may have caused a refusal.
+    for faults in kinds if len(kinds) > 1 else ():
         others = [other for other in kinds if other is not faults]
-        if not ((outcome := search.without(others)) and outcome.is_bad):
+        if others and not ((outcome := search.without(others)) and outcome.is_bad):
             kinds = others
     return Located(search.in_order(kinds), complete=True)
 
@@ -94,8 +94,11 @@ class _Search:
 
     def without(self, kinds: Sequence[Sequence[Fault]]) -> Outcome | None:
         """The whole model, with right values in place of these faults. None if nothing is left to run."""
-        cut = _cut(kinds)
-        ends = [name for name in self.ends if name not in cut]
+        bench, cut = self.bench, _cut(kinds)
+        # The faulty nodes' inputs are checked too, or their right results would hide every fault before them.
+        reads = (name for faults in kinds for fault in faults for name in fault.node.reads)
+        inner = [name for name in reads if name in bench.graph.producers and name not in bench.constants]
+        ends = [name for name in dict.fromkeys((*self.ends, *filter(bench.can_cut_at, inner))) if name not in cut]
         return self.bench.trial(ends, cut) if ends else None
 
     def in_order(self, kinds: Sequence[Sequence[Fault]]) -> tuple[Fault, ...]:
@@ -103,7 +106,7 @@ class _Search:
         return tuple(sorted((fault for faults in kinds for fault in faults), key=lambda fault: position[fault.node]))
 
     def first_fault(self, kinds: Sequence[Sequence[Fault]], whole: Outcome) -> Fault | None:
-        bench, cut, ends = self.bench, _cut(kinds), set(self.ends)
+        bench, cut, ends = self.bench, _cut(kinds), set(whole.part.document.graph.output_names)
         nodes = whole.part.nodes
         # Nodes that only prepare constants run along with their first reader, as they would be folded into it.
         steps = [

@@ -61,7 +61,9 @@ def nearest(bench: Bench, fault: Fault) -> Approximation | None:
     piece, found = _piece(bench, fault), []
     for form in near_forms(bench, fault.node):
         trial = _bench_for(bench, piece, form)
-        if trial is None or any(np.shape(trial.value(n)) != np.shape(bench.value(n)) for n in piece.document.graph.output_names):
+        if trial is None or any(
+            np.shape(trial.value(n)) != np.shape(bench.value(n)) for n in piece.document.graph.output_names
+        ):
             continue
         if not trial.trial(trial.graph.output_names).is_bad and (error := _cost(bench, trial)) is not None:
             found.append(Approximation(form.description, form.edits, error))
@@ -82,7 +84,9 @@ def _piece(bench: Bench, fault: Fault) -> Part:
     """The faulty nodes, with every result of theirs that the rest of the model needs."""
     graph, nodes = bench.graph, set(fault.nodes)
     made = [name for node in fault.nodes for name in node.outputs if name]
-    needed = [name for name in made if name in graph.output_names or not nodes.issuperset(graph.consumers.get(name, ()))]
+    needed = [
+        name for name in made if name in graph.output_names or not nodes.issuperset(graph.consumers.get(name, ()))
+    ]
     inputs = {name for node in nodes for name in node.reads}.difference(made)
     # An inner result that became an output would undo the fusion, so only the last node's count.
     targets = [name for name in needed if name in fault.node.outputs] or list(fault.targets)

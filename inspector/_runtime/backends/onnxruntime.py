@@ -41,10 +41,11 @@ _NODE_NAME = re.compile(
     r"Name:'(.*?)' Status|with name '(.*?)'|Node \((.*?)\) Op|in node \((.*?)\)|In Node, \(\"(.*?)\"|Node:(\S+)"
 )
 _OUT_OF_MEMORY = re.compile(r"bad_alloc|Failed to allocate memory")
+_TOO_NEW = re.compile(r"Unsupported model IR version|official released onnx opset")
 _INVALID = re.compile(r"Type Error|InferenceError|invalid model")
 # A "Type Error" may be either: onnxruntime raises it for a type that ONNX forbids, and for one that it lacks itself.
 _LACKING = re.compile(
-    r"Unsupported model IR version|official released onnx opset|"
+    rf"{_TOO_NEW.pattern}|"
     r"NOT_IMPLEMENTED|not a registered function|No Op registered|is deprecated in|Type Error|"
     r"unsupported|not (currently |yet )?(be )?(support|implement)|only support|"
     r"MLDataType for|construct locale|must have the shape set|Invalid tensor data type",
@@ -133,6 +134,8 @@ def interpret(error: Exception) -> Complaint:
     message = message.rpartition(" was false. ")[2] or message or repr(error)  # drop a C++ condition that words follow
     if _OUT_OF_MEMORY.search(text):
         kind = FailureKind.OUT_OF_MEMORY
+    elif _TOO_NEW.search(text):
+        kind = FailureKind.TOO_NEW
     elif _INVALID.search(message):
         kind = FailureKind.INVALID
     else:

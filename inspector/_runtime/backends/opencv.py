@@ -55,7 +55,7 @@ def load(request: Request) -> _Session:
 def interpret(error: Exception) -> Complaint:
     text = str(error)[:4000]
     kind = FailureKind.UNSUPPORTED if _LACKING.search(text) else FailureKind.FAILED
-    return Complaint(kind, " ".join(_NOISE.sub("", text).split()) or repr(error))
+    return Complaint(kind, " ".join(_NOISE.sub("", text).split()).lstrip(": ") or repr(error))
 
 
 def _chosen(settings: Settings) -> dict[str, int]:

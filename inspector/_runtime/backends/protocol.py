@@ -12,7 +12,8 @@ Settings = Mapping[str, Any]  # see `session_settings`
 
 class FailureKind(str, Enum):
     INVALID = "invalid"  # the runtime says that the file breaks ONNX's rules
-    UNSUPPORTED = "unsupported"  # the runtime lacks an operator, an attribute, a type or a version
+    UNSUPPORTED = "unsupported"  # the runtime lacks an operator, an attribute or a type
+    TOO_NEW = "too new"  # it does not know the file's IR version or opset
     FAILED = "failed"  # any other error, such as shapes that do not fit at run time
     CRASHED = "crashed"
     TIMED_OUT = "timed out"

@@ -6,20 +6,25 @@ To add one, register a function with `@rewrites` in one of this folder's files.
 from collections.abc import Iterator
 
 from inspector._compare.runtime_faults.bench import Bench
-from inspector._compare.runtime_faults.forms import formulas, general, normalization, windows  # noqa: F401
+from inspector._compare.runtime_faults.forms import formulas, general, normalization, resizing, windows  # noqa: F401
 from inspector._compare.runtime_faults.forms.approximate import near_forms
 from inspector._compare.runtime_faults.forms.general import fusion_barriers
 from inspector._compare.runtime_faults.forms.sketch import Form, registered_forms
+from inspector._core.edits import Edit
 from inspector._edit.equivalents import equivalents
 from inspector._graph.graph import Node
 from inspector._runtime.options import plain_runtime
 
 __all__ = ["Form", "exact_forms", "fusion_barriers", "near_forms"]
+_LEFT_IDLE = ("Resize", "Upsample")
 
 
 def exact_forms(bench: Bench, node: Node) -> Iterator[Form]:
-    """Those for this operator come first, since they are the cheapest to run."""
+    """The forms that are cheapest to run come first."""
+    shared = list(equivalents(bench.model, node, runtime=plain_runtime(bench.runtime)))
+    if node.op in _LEFT_IDLE:  # the runtime may still refuse the node that these forms leave behind
+        for description, edits in shared:
+            yield Form(description.partition(",")[0], (*edits[:-1], Edit("remove", (node.name,))))
     yield from registered_forms(bench, node, for_any_operator=False)
-    for description, edits in equivalents(bench.model, node, runtime=plain_runtime(bench.runtime)):
-        yield Form(description, edits)
+    yield from (Form(*form) for form in shared)
     yield from registered_forms(bench, node, for_any_operator=True)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial
+from itertools import combinations
 
 import numpy as np
 
@@ -14,13 +15,17 @@ from inspector._graph.schema import attribute_specs, effective_attributes
 
 
 def near_forms(bench: Bench, node: Node) -> Iterator[Form]:
-    """The node with another value for one attribute that has a few choices, or in float32 in place of float64."""
+    """The node with one attribute changed or two left out, or in float32 in place of float64."""
     opsets = bench.document.opsets
-    values = effective_attributes(node, opsets)
-    for name, spec in attribute_specs(node.op, node.domain, opsets.get(node.domain)).items():
-        for choice in spec.choices or () if spec.kind in ("int", "string") and name in values else ():
-            if choice != values[name]:
-                yield Form(f"{name}={choice!r}", (Edit("set_attributes", (node.name,), {name: choice}),))
+    values, specs = effective_attributes(node, opsets), attribute_specs(node.op, node.domain, opsets.get(node.domain))
+    switches = {n: spec for n, spec in specs.items() if spec.choices and spec.kind in ("int", "string") and n in values}
+    changes = [
+        {name: choice} for name, spec in switches.items() for choice in spec.choices or () if choice != values[name]
+    ]
+    unusual = [(name, spec.default) for name, spec in switches.items() if spec.default not in (None, values[name])]
+    for change in (*changes, *map(dict, combinations(unusual, 2))):
+        description = " and ".join(f"{name}={value!r}" for name, value in change.items())
+        yield Form(description, (Edit("set_attributes", (node.name,), change),))
     wide, narrow = np.dtype(np.float64), np.dtype(np.float32)
     if any(getattr(bench.value(name), "dtype", None) == wide for name in node.reads):
         yield from sketched(bench, node, "float32 in place of float64", partial(in_type, old=wide, new=narrow))

@@ -61,7 +61,9 @@ def function_body(sketch: Sketch) -> list[Tensor]:
             raise DoesNotApply
         function = Document.of(ModelProto(functions=[_standard_body(sketch, schema)])).functions[0]
         defaults = [AttributeProto.FromString(each._default_value) for each in schema.attributes.values()]
-    arguments = {each.name: (each, node.bodies.get(each.name)) for each in (*defaults, *node.proto.attribute) if each.name}
+    arguments = {
+        each.name: (each, node.bodies.get(each.name)) for each in (*defaults, *node.proto.attribute) if each.name
+    }
     names = dict.fromkeys(function.graph.input_names, "") | dict(zip(function.graph.input_names, node.inputs))
 
     def inner(name: str) -> str:
@@ -139,7 +141,9 @@ def gathered(sketch: Sketch) -> Tensor:
     numbers = np.arange(1, math.prod(before) + 1, dtype=np.float32).reshape(before)
     takes_fill = node.op == "Pad" and sketch.has_input(2)
     fill = sketch.constant(2).reshape(1) if takes_fill else np.zeros(1, data.dtype)
-    positions = sketch.computed(node, {node.inputs[0]: numbers} | ({node.inputs[2]: np.zeros((), "f")} if takes_fill else {}))
+    positions = sketch.computed(
+        node, {node.inputs[0]: numbers} | ({node.inputs[2]: np.zeros((), "f")} if takes_fill else {})
+    )
     flat = data.op("Reshape", [-1])
     if positions.all():
         return flat.op("Gather", positions.astype(np.int64) - 1)
@@ -152,7 +156,9 @@ def fusion_barriers(bench: Bench, group: Sequence[Node]) -> Iterator[Form]:
     for node in reversed(group):
         for position, name in enumerate(node.inputs):
             for op in ("Max", "Reshape") if name in made and not node.bodies else ():
-                description = f"the same nodes with a {op} that changes nothing before {node}, so that they are not fused"
+                description = (
+                    f"the same nodes with a {op} that changes nothing before {node}, so that they are not fused"
+                )
                 yield from sketched(bench, node, description, partial(_behind_barrier, position=position, op=op))
 
 

@@ -210,10 +210,8 @@ def sketched(bench: Bench, node: Node, description: str, rewrite: Rewrite) -> It
     sketch = Sketch(bench, node)
     try:
         result = rewrite(sketch)
-        if isinstance(result, Edit):
-            edit = result
-        else:
-            edit = sketch.edit([result] if isinstance(result, Tensor) else result)
+        results = [result] if isinstance(result, Tensor) else result
+        edit = results if isinstance(results, Edit) else sketch.edit(results)
     except DoesNotApply:
         return
     yield Form(description, (edit,))

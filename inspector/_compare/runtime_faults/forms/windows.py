@@ -72,7 +72,9 @@ def explicit_pads(sketch: Sketch) -> Edit:
     replaced = [name for name in ("auto_pad", "ceil_mode") if values.get(name) not in (None, 0, "NOTSET")]
     if not replaced or (values.get("count_include_pad") and any(window.overhang for window in windows)):
         raise DoesNotApply
-    return Edit("set_attributes", (sketch.node.name,), {**dict.fromkeys(replaced), "pads": _pads(windows, overhang=True)})
+    return Edit(
+        "set_attributes", (sketch.node.name,), {**dict.fromkeys(replaced), "pads": _pads(windows, overhang=True)}
+    )
 
 
 @rewrites("AveragePool", "Conv", "LpPool", "MaxPool", to="a Pad, and the same node without that padding")
