@@ -122,8 +122,14 @@ POOL = "MaxPool <kernel_shape = [2, 2]> (x)"
             graph("y, z = Split <axis = 1> (x, s)", s=[1, 1]),
             graph("y, z = Split <axis = 1, split = [1, 1]> (x)", opset=11),
         ),
-        ("tensorrt", "unsupported_opset", "error", graph("y = Relu (x)", opset=21), graph("y = Relu (x)", opset=20)),
-        ("tensorrt", "unsupported_attribute", "error", resize('mode = "cubic"', 2), resize(TORCH_NEAREST, 1.5)),
+        ("tensorrt", "unsupported_opset", "error", graph("y = Relu (x)", opset=8), graph("y = Relu (x)", opset=21)),
+        (
+            "tensorrt",
+            "unsupported_attribute",
+            "error",
+            resize('mode = "linear", antialias = 1', 2),
+            resize('mode = "cubic"', 2),
+        ),
         ("tensorrt", "unsupported_output", "error", graph(f"y, i = {POOL}"), graph(f"y = {POOL}")),
         ("tensorrt", "narrowed_type", "warning", graph("t = Neg (x) y = Abs (t)", "double[2] x"), graph("y = Abs (x)")),
         (
@@ -144,8 +150,8 @@ POOL = "MaxPool <kernel_shape = [2, 2]> (x)"
             "tensorrt",
             "unsupported_rank",
             "error",
+            graph("y = MaxPool <kernel_shape = [1, 1, 1, 1]> (x)", "float[1, 2, 2, 2, 2, 2] x"),
             graph("y = MaxPool <kernel_shape = [2]> (x)", "float[1, 2, 6] x"),
-            graph(f"y = {POOL}"),
         ),
         ("nnapi", "dynamic_shape", "info", graph("y = Relu (x)", "float[n] x"), graph("y = Relu (x)")),
         (
@@ -159,6 +165,23 @@ POOL = "MaxPool <kernel_shape = [2, 2]> (x)"
 )
 def test_a_target_rule_fires_and_does_not(target, rule, severity, fires, quiet):
     assert (found(fires, target), found(quiet, target)) == ([(rule, severity)], [])
+
+
+@pytest.mark.parametrize(
+    ("target", "body", "inputs", "is_taken"),
+    [
+        ("coreml", "y = Gather (x, i)", f"{IMAGE}, int64[1] i", True),
+        ("coreml", "y = Pad (x, k)", "float[2] x", True),
+        ("coreml", 'y = Pad <mode = "edge"> (x, k)', "float[2] x", False),
+        ("coreml", "y = Where (c, x, x)", "bool[2] c, float[2] x", True),
+        ("coreml", "y = Where (c, x, x)", "bool[2] c, int64[2] x", False),
+        ("nnapi", "y = Gather (x, k)", "float[2] x", True),
+        ("nnapi", "y = Gather (x, i)", "float[2] x, int32[1] i", True),
+        ("nnapi", "y = Gather (x, i)", "float[2] x, int64[1] i", False),
+    ],
+)
+def test_what_mobile_targets_take(target, body, inputs, is_taken):
+    assert oi.lint(graph(body, inputs, k=[1, 1]), target=target, measure=False).partitions == is_taken
 
 
 def test_an_attribute_at_its_default_counts():

@@ -1,7 +1,7 @@
 """A model against what a target accepts."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -126,13 +126,19 @@ def _limit_objections(subject: Subject, target: Target, node: Node, limit: Limit
         ranks = " or ".join(map(str, limit.ranks))
         yield Objection("unsupported_rank", f"has an input of rank {len(first.shape)}, but {target} takes rank {ranks}")
     if limit.types and first.elem and first.elem not in limit.types | target.narrowed_types:
-        takes = ", ".join(sorted(map(str, map(dtype_name, limit.types))))
-        yield Objection("unsupported_type", f"works on {first.type.dtype}, but in {target} it takes {takes}")
+        yield Objection("unsupported_type", f"works on {first.type.dtype}, but in {target} it takes {_or(limit.types)}")
     for formal, name in zip(input_names(node.op, node.domain, opset), node.inputs):
         if name and formal in limit.constant_inputs and not subject.is_constant(name, node):
             yield Objection(
                 "nonconstant_input", f"computes its input {formal} at run time, but {target} needs a constant"
             )
+        value = subject.value(name, node)
+        has = f"has {value.type.dtype} as its input {formal}"
+        if value.elem and value.elem not in (types := limit.input_types.get(formal, {value.elem})):
+            yield Objection("unsupported_type", f"{has}, but {target} takes {_or(types)}")
+        types = limit.computed_input_types.get(formal, {value.elem})
+        if value.elem and value.elem not in types and not subject.is_constant(name, node):
+            yield Objection("unsupported_type", f"{has}, but {target} takes {_or(types)} unless it is a constant")
     if limit.max_outputs is not None and any(node.outputs[limit.max_outputs :]):
         text = f"has {len(node.outputs)} outputs, but in {target} it has {limit.max_outputs}"
         yield Objection("unsupported_output", text)
@@ -144,6 +150,10 @@ def _limit_objections(subject: Subject, target: Target, node: Node, limit: Limit
         shown = ", ".join(f"{scale:g}" for scale in scales)
         text = f"has the scales ({shown}). {target} rounds them to whole numbers, so the output gets another size"
         yield Objection("fractional_scale", text, still_runs=True)
+
+
+def _or(types: Iterable[int]) -> str:
+    return " or ".join(sorted(str(dtype_name(each)) for each in types))
 
 
 def _are_whole(node: Node, scales: list[float]) -> bool:

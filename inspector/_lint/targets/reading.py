@@ -46,6 +46,8 @@ class Limit:
     constant_inputs: tuple[str, ...] = ()
     ranks: tuple[int, ...] = ()
     types: frozenset[int] = frozenset()
+    input_types: Mapping[str, frozenset[int]] = field(default_factory=dict)
+    computed_input_types: Mapping[str, frozenset[int]] = field(default_factory=dict)
     max_outputs: int | None = None
     whole_scales: bool = False
     note: str = ""
@@ -172,6 +174,9 @@ _BY_ANNOTATION: dict[Any, Reader] = {
     tuple[int, ...]: _list_of(_count),
     tuple[str, ...]: _names,
     frozenset[int]: _types,
+    Mapping[str, frozenset[int]]: lambda key, value: {
+        k: _types(f"{key}.{k}", v) for k, v in _table(key, value).items()
+    },
     frozenset[Operator]: _operators,
     frozenset[Operator] | None: _operators,
 }
@@ -241,9 +246,10 @@ def _check_names(key: str, limit: Limit, versions: list[tuple[str, str, int]]) -
         for name in getattr(limit, section):
             if name not in specs:
                 raise _Mistake(f"{key}.{section}", f"names {name!r}, which is no attribute.{_hint(name, specs)}")
-    for name in limit.constant_inputs:
-        if name not in inputs:
-            raise _Mistake(f"{key}.constant_inputs", f"names {name!r}, which is no input.{_hint(name, sorted(inputs))}")
+    for section in ("constant_inputs", "input_types", "computed_input_types"):
+        for name in getattr(limit, section):
+            if name not in inputs:
+                raise _Mistake(f"{key}.{section}", f"names {name!r}, which is no input.{_hint(name, sorted(inputs))}")
     given = [(f"attributes.{name}", name, values) for name, values in limit.attributes.items()]
     for place, name, values in (*given, *((f"defaults.{k}", k, (v,)) for k, v in limit.defaults.items())):
         if not values:
