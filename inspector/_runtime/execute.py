@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from inspector._graph.document import Document
 from inspector._graph.graph import Node
 from inspector._graph.randomness import draws
 from inspector._runtime.backends.protocol import Complaint, FailureKind
+from inspector._runtime.control import FIXED_LOADER, runs_simplest_model
 from inspector._runtime.failure import Failure
 from inspector._runtime.float16 import narrowing, twin_of, uses_float16, widening
 from inspector._runtime.memory import Memory, budget_for
@@ -154,6 +156,9 @@ class Runner:
 
     def advance(self, stop: int) -> None:
         """Run up to the node at `stop`, or to a failure."""
+        if self.position < stop and not (self.failure or self._can_run_parts):
+            said = f" On the whole model it said: {self._refusal.message}" if self._refusal else ""
+            self.failure = Failure(None, FIXED_LOADER + said)
         while self.position < stop and not self.failure:
             report("Running the model", self.position, len(self.nodes))
             end = self._segment_end(stop)
@@ -165,6 +170,11 @@ class Runner:
                 self.failure = Failure(None, str(error), kind=FailureKind.KILLED)
             except RunFailed as error:
                 self._narrow(end, error.complaint)
+
+    @cached_property
+    def _can_run_parts(self) -> bool:
+        """A loader may ignore its path and run an engine that was built before."""
+        return not callable(self.runtime.backend) or runs_simplest_model(self.runtime)
 
     def rewind(self, position: int) -> None:
         """Forget what the nodes from this one on have made. All values must have been kept."""
@@ -264,8 +274,8 @@ class Runner:
             )
             return self._ask(packed, {} if flags.get("types_only") else feeds, wanted, **flags)
 
-        # The version converter needs sizes, and the optimiser does more with them. Else they only let
-        # onnxruntime's inference refuse what its kernels would run.
+        # The version converter needs sizes, and the optimiser does more with them. Otherwise sizes
+        # would only make onnxruntime's shape inference refuse nodes that its kernels can run.
         if self._foreign or self.runtime.optimize or self.document.opsets.get("", 7) < 7:
             return attempt(True)
         try:
@@ -280,7 +290,7 @@ class Runner:
     def _run_with_twins(
         self, nodes: list[Node], feeds: dict[str, Any], weights: list[str], wanted: list[str], end: int
     ) -> dict[str, Any] | None:
-        """None where a plain run is to be made: it needs no twin, or it will say better what is wrong."""
+        """None if a plain run should follow: either no twin is needed, or that run gives a clearer error."""
         incoming = [name for name in feeds if name in self._twins]
         outgoing = [name for name in wanted if self._last_read.get(name, -1) >= end]
         try:
@@ -355,7 +365,7 @@ class Runner:
             self._fallbacks[nodes[0]] = reply["reference"]
 
     def _share_items(self, nodes: Sequence[Node]) -> None:
-        """Or a list that an unrolled loop appends to would take memory by the square of its length."""
+        """Without sharing, a list that an unrolled loop appends to takes memory quadratic in its length."""
         for node in nodes:
             if node.op == "SequenceInsert" and len(node.inputs) == 2 and not node.domain:
                 before, after = node.inputs[0], node.outputs[0]

@@ -96,7 +96,7 @@ def axis_sizes(model: Model, feeds: Mapping[str, Any]) -> tuple[dict[str, int], 
 
 
 def like(name: str, value: Any, old: Any) -> Any:
-    """A copy of the value, fit to stand in for the old one. A single number fills it."""
+    """A copy of the value, with the old one's shape and type. A single number fills that shape."""
     if not isinstance(old, np.ndarray):
         return copy.deepcopy(_fitted(name, value, type_proto_of(old), []))
     declared = TensorType.of_array(old)

@@ -55,14 +55,14 @@ class NonfiniteSearch:
                 pending += self.graph.producers[name].reads if name in self.graph.producers else ()
         return found
 
-    def _births(self, kind: str) -> list[tuple[Node, str]]:
-        """The first output of each node that has some where the node's computed inputs have none."""
-        births: dict[str, tuple[Node, str]] = {}
+    def _sources(self, kind: str) -> list[tuple[Node, str]]:
+        """The nodes that make NaN (or Inf) from computed inputs with none, each with its first such output."""
+        sources: dict[str, tuple[Node, str]] = {}
         for node in self.graph.ordered:
             made = [name for name in node.outputs if name in self.rows and getattr(self.of(name), kind)]
             if made and not any(getattr(self.of(name), kind) for name in node.reads if name in self.rows):
-                births.setdefault(self._name(node), (node, made[0]))  # in a loop, the first iteration only
-        return sorted(births.values(), key=lambda birth: birth[1] not in self.reaching)
+                sources.setdefault(self._name(node), (node, made[0]))  # in a loop, the first iteration only
+        return sorted(sources.values(), key=lambda source: source[1] not in self.reaching)
 
     def _name(self, node: Node) -> str:
         return self.node_origins.get(node.name, node.name)
@@ -76,7 +76,7 @@ class NonfiniteSearch:
 
     def _made(self, kind: str) -> Iterator[Finding]:
         """An infinity that reaches no output is left out: masks are made of them."""
-        for node, name in self._births(kind)[:_MOST]:
+        for node, name in self._sources(kind)[:_MOST]:
             reaches, word = name in self.reaching, "NaN" if kind == "nan" else "infinities"
             if node in self.overflowed or not (reaches or kind == "nan"):
                 continue
@@ -95,7 +95,7 @@ class NonfiniteSearch:
             yield Finding(f"first_{kind}", severity, self._name(node), message)
 
     def _overflows(self) -> Iterator[Finding]:
-        candidates = [(node, name) for node, name in self._births("inf") if self.rows[name].type.dtype == "float16"]
+        candidates = [(node, name) for node, name in self._sources("inf") if self.rows[name].type.dtype == "float16"]
         effect = None
         for node, name in candidates[:_MOST]:
             wide = self._in_float32(node, name)

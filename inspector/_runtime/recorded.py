@@ -65,7 +65,7 @@ class Labelled:
             for label in labels.get(flat, ()):
                 copies = self._inner[label]
                 found[label] = Row.stacked([rows[t] for t in copies.tensors if t in rows]) if copies.looped else row
-                if row.node:  # the flat graph's joints have other operators than the node that they stand for
+                if row.node:  # show the model's operator, not that of a node which unfolding added
                     found[label] = replace(found[label], op=self._document.nodes[found[label].node or row.node].op)
         return found
 

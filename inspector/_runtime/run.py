@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class Outputs(dict[str, np.ndarray]):
-    """A dict of the model's outputs, in order, which also knows its model, its inputs and what was done to them."""
+    """A dict of the model's outputs, in order, with the `model`, its `inputs` and the run's `findings`."""
 
     def __init__(
         self, values: Mapping[str, np.ndarray], model: Model, inputs: dict[str, Any], findings: tuple[Finding, ...]
@@ -58,7 +58,17 @@ class Outputs(dict[str, np.ndarray]):
 
 
 def run(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtime: Runtime | None = None) -> Outputs:
-    """Run the model as written, in a worker process, and return its outputs by name."""
+    """Run the model in a worker process, and return its outputs as a dict by name.
+
+    Args:
+        model: A path, a `Model` or an `onnx.ModelProto`.
+        inputs: An array or a tensor, a tuple of them in order, a dict by name, or a path. Left out, they are made up.
+        memory: "full", "mid", "low" or a number of bytes. With less, the model runs in pieces.
+        runtime: An `oi.Runtime`. The default is onnxruntime on the CPU, with its optimiser off.
+
+    Example:
+        >>> oi.run("model.onnx", {"image": image})["logits"]
+    """
     model = load(model)
     prepared = prepare_inputs(model, inputs)
     execution = execute(model._document, prepared.feeds, keep=model.outputs, runtime=runtime, memory=memory)

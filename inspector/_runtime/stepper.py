@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Step:
-    """One stop. Indexing it and `replace` work on the run as it is now, as they do on the stepper."""
+    """One stop of a `Stepper`. `step[name]` and `replace` act on the current state of the run."""
 
     nodes: tuple[str, ...]  # those that ran
     tensors: tuple[str, ...]  # those that they made
@@ -51,6 +51,7 @@ class Step:
         return {name: self[name] for name in self.tensors}
 
     def replace(self, tensor: str, value: Any) -> None:
+        """Go on with another value for this tensor: see `Stepper.replace`."""
         self._stepper.replace(tensor, value)
 
     def to_frame(self) -> pd.DataFrame:
@@ -86,7 +87,7 @@ class Stepper:
         self._values = Labelled(self._store, model._document)
         self._nodes = self._flat.document.graph.ordered
         self._runner = Runner(self._flat.document, self.inputs, self._nodes, None, runtime, self._store, budget.segment)
-        self._paused_at = -1  # a break point that the run stands at has had its stop
+        self._paused_at = -1  # so that the run does not stop twice at one break point
         self._warned: set[str] = set()
 
     @property
@@ -109,18 +110,22 @@ class Stepper:
 
     @property
     def position(self) -> int:
+        """How many nodes have run."""
         return self._runner.position
 
     @property
     def total(self) -> int:
+        """How many nodes there are, counting those inside functions."""
         return len(self._nodes)
 
     @property
     def done(self) -> bool:
+        """Whether all nodes have run."""
         return self.position == self.total
 
     @property
     def next_node(self) -> str | None:
+        """The name of the node that runs next, or None at the end."""
         return None if self.done else self._name(self._nodes[self.position])
 
     @property
@@ -131,6 +136,7 @@ class Stepper:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """The last failure, any fallback from onnxruntime, and what was done to the inputs."""
         return (*map(self._flat.in_model, self._runner.result().findings), *self._prepared.findings)
 
     def __getitem__(self, tensor: str) -> np.ndarray:
@@ -242,7 +248,21 @@ def step(
     memory: Memory = None,
     runtime: Runtime | None = None,
 ) -> Stepper:
-    """Run the model as written, `nodes` at a time: by default one, or where there are breaks, up to the next."""
+    """Run the model a few nodes at a time. The result is an iterator of steps, whose values can be read and replaced.
+
+    Args:
+        model: A path, a `Model` or an `onnx.ModelProto`.
+        inputs: As for `oi.run`. Left out, they are made up.
+        nodes: How many nodes each step runs. The default is one or, if there are break points, up to the next.
+        breakpoints: The names of nodes to stop before.
+        break_on_nan: Stop after a node that makes NaN from inputs with none.
+        memory: As for `oi.trace`.
+        runtime: An `oi.Runtime`. The default is onnxruntime on the CPU, with its optimiser off.
+
+    Example:
+        >>> step = next(oi.step("model.onnx", image, breakpoints=["/Softmax"]))
+        >>> step.values
+    """
     _check_count(nodes)
     model = load(model)
     stepper = Stepper(model, prepare_inputs(model, inputs), nodes, memory, resolved(runtime))

@@ -16,7 +16,7 @@ from inspector._model.model import Model
 from inspector._runtime.execute import execute
 from inspector._runtime.inputs import prepare_inputs
 from inspector._runtime.memory import Memory, budget_for
-from inspector._runtime.options import Runtime
+from inspector._runtime.options import Runtime, is_onnxruntime, title
 from inspector._runtime.origins import NonfiniteSearch
 from inspector._runtime.recorded import Labelled, Recorded
 from inspector._runtime.rows import Row, nonfinite_overlay, row_table
@@ -90,6 +90,16 @@ def trace(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtim
     """Run the model as written and keep every value, also those inside functions, branches and loops.
 
     If a node fails, the `InspectorError` has the values before it in its attribute `trace`.
+
+    Args:
+        model: A path, a `Model` or an `onnx.ModelProto`.
+        inputs: As for `oi.run`. Left out, they are made up.
+        memory: "full", "mid", "low" or a number of bytes. Values beyond that go to a temporary file.
+        runtime: An `oi.Runtime`. The default is onnxruntime on the CPU, with its optimiser off.
+
+    Example:
+        >>> trace = oi.trace("model.onnx", image)
+        >>> trace.to_frame().query("nan > 0")
     """
     model, budget = load(model), budget_for(memory)
     prepared = prepare_inputs(model, inputs)
@@ -104,6 +114,7 @@ def trace(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtim
         *search.findings(),
         *(Finding("not_unfolded", "info", None, note) for note in unfolded.notes),
         *prepared.findings,
+        *_unfused(runtime),
     )
     result = Trace(model, feeds, Labelled(recorded, model._document), findings)
     if execution.failure:
@@ -111,3 +122,12 @@ def trace(model: ModelLike, inputs: Any = None, *, memory: Memory = None, runtim
         error.trace = result  # type: ignore[attr-defined]
         raise error
     return result
+
+
+def _unfused(runtime: Runtime | None) -> Iterator[Finding]:
+    if not is_onnxruntime(runtime):
+        message = (
+            f"Keeping every value stops {title(runtime)} from fusing nodes, so these values can differ from those of a "
+            "normal run. oi.compare also finds the faults that show only in fused nodes."
+        )
+        yield Finding("not_fused", "info", None, message)

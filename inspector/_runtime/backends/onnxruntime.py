@@ -60,6 +60,17 @@ _FULL_PRECISION = {
 }
 _TAKES_WEIGHTS_FOLDER = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 21)
 _WARNINGS, _SILENT = 2, 4  # log levels
+_SCRIPT = """
+def load(path):
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.{level}
+    for key, value in {config!r}.items():
+        options.add_session_config_entry(key, value)
+    session = onnxruntime.InferenceSession(path, options, {providers!r}, {provider_options!r})
+    return lambda feeds: session.run(None, feeds)
+"""
 
 ort.set_default_logger_severity(_SILENT)
 ort.disable_telemetry_events()
@@ -121,7 +132,8 @@ class _Session:
 def describe(settings: Settings) -> dict[str, Any]:
     name = next((name for name in settings["providers"] if name in _FULL_PRECISION), None)
     setting = name and f'providers=[("{name}", {_FULL_PRECISION[name]})]'
-    return {"version": ort.__version__, "setting": setting}
+    script = _SCRIPT.format_map({**settings, "level": _LEVELS[settings["level"]].name})
+    return {"version": ort.__version__, "setting": setting, "script": script}
 
 
 def load(request: Request) -> _Session:

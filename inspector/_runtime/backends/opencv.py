@@ -15,6 +15,19 @@ _NOISE = re.compile(
 )
 _LACKING = re.compile(r"unsupported|not (yet )?(support|implement)|only support|Can't create layer", re.IGNORECASE)
 _OPTIONS = ("backend", "target")
+_SCRIPT = """
+def load(path):
+    import cv2
+
+    net = cv2.dnn.readNetFromONNX(path){}
+
+    def run(feeds):
+        for name, value in feeds.items():
+            net.setInput(cv2.Mat(value, wrap_channels=False), name)
+        return net.forward(OUTPUTS)
+
+    return run
+"""
 
 
 class _Session:
@@ -44,8 +57,12 @@ class _Session:
 
 
 def describe(settings: Settings) -> dict[str, Any]:
-    _chosen(settings)
-    return {"version": cv2.__version__, "setting": 'a config={"target": ...} without "FP16"'}
+    calls = "".join(f"\n    net.setPreferable{key.title()}({value})" for key, value in _chosen(settings).items())
+    return {
+        "version": cv2.__version__,
+        "script": _SCRIPT.format(calls),
+        "setting": 'a config={"target": ...} without "FP16"',
+    }
 
 
 def load(request: Request) -> _Session:

@@ -22,6 +22,14 @@ _NODE_NAME = re.compile(r"node with name '(.*?)'|Operation name: (\S+)")
 _LACKING = re.compile(
     r"No conversion rule|unsupported|(not|n't) (yet )?(support|implement)|only support", re.IGNORECASE
 )
+_SCRIPT = """
+def load(path):
+    sys.modules["openvino_telemetry"] = None  # or importing OpenVINO is reported to its makers
+    import openvino
+
+    model = openvino.Core().compile_model(path, {!r}, {!r})
+    return lambda feeds: model({{port: feeds[min(port.names & set(feeds))] for port in model.inputs}}).to_tuple()
+"""
 
 
 class _Session:
@@ -49,7 +57,13 @@ def describe(settings: Settings) -> dict[str, Any]:
     except RuntimeError:  # a virtual device, such as AUTO, does not say
         precision = None
     version = ov.get_version().partition("-")[0]
-    return {"version": version, "precision": precision, "setting": f'config={{"{_PRECISION}": "f32"}}'}
+    script = _SCRIPT.format(*_device_and_properties(settings))
+    return {
+        "version": version,
+        "precision": precision,
+        "setting": f'config={{"{_PRECISION}": "f32"}}',
+        "script": script,
+    }
 
 
 def load(request: Request) -> _Session:
@@ -75,11 +89,16 @@ def _core() -> Any:
     return ov.Core()
 
 
-def _compile(model: Any, settings: Settings) -> Any:
+def _device_and_properties(settings: Settings) -> tuple[str, dict[str, Any]]:
     properties = dict(settings["config"])
     device = properties.pop("device", "CPU")
     if settings["threads"] and device == "CPU":
         properties.setdefault("INFERENCE_NUM_THREADS", settings["threads"])
+    return device, properties
+
+
+def _compile(model: Any, settings: Settings) -> Any:
+    device, properties = _device_and_properties(settings)
     try:
         return _core().compile_model(model, device, properties)
     except RuntimeError as error:

@@ -50,7 +50,10 @@ class Backend(Protocol):
     """A module in this folder."""
 
     def describe(self, settings: Settings) -> dict[str, Any]:
-        """The "version", and where known the "precision" that float32 runs in and the "setting" that widens it."""
+        """The "version", and a "script" that defines `load(path)` with these settings, for a bug report.
+
+        Where known, also the "precision" that float32 models run in, and the "setting" that widens it.
+        """
 
     def load(self, request: Request) -> Session:
         """Open the request's model. Raises `BadSettings`, or the runtime's own error."""

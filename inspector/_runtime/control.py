@@ -1,0 +1,40 @@
+"""A control experiment: whether a runtime runs even the simplest model. If not, no node is to blame for a failure."""
+
+from contextlib import suppress
+
+import numpy as np
+from onnx import ModelProto, TensorProto, helper
+
+from inspector._graph.document import Document
+from inspector._runtime.options import Runtime
+from inspector._runtime.process import Clock, RunFailed, ask
+from inspector._runtime.segments import pack_whole
+
+_OLD_IR, _OLD_OPSET = 7, 13  # of 2020, which every runtime reads
+_DATA = np.float32([-3, -1, 2, 4, 0, 1, -2, 5]).reshape(1, 2, 2, 2)  # exact in every precision
+# Several, since the fault that is being looked for may be in one of them.
+_RESULTS = {"Relu": np.maximum(_DATA, 0), "Abs": np.abs(_DATA), "Neg": -_DATA}
+
+FIXED_LOADER = (
+    "The loader does not even run a one-node model. It must run the file that it is given, or no part of a model can "
+    "be run on its own."
+)
+
+
+def runs_simplest_model(runtime: Runtime, versions_of: Document | None = None) -> bool:
+    """Whether a model of one node gives the right values. It has old versions, or those of the given document."""
+    for op, right in _RESULTS.items():
+        packed = pack_whole(Document.of(_one_node(op, versions_of)))
+        with suppress(RunFailed):
+            reply = ask(packed.request(runtime, {"x": _DATA}, ["y"]), runtime, Clock(runtime.timeout))
+            if "refusal" not in reply and np.array_equal(reply["values"]["y"], right):
+                return True
+    return False
+
+
+def _one_node(op: str, versions_of: Document | None) -> ModelProto:
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, _DATA.shape) for name in "xy")
+    ir_version = versions_of.header.ir_version if versions_of else _OLD_IR
+    opset = helper.make_opsetid("", versions_of.opsets.get("", _OLD_OPSET) if versions_of else _OLD_OPSET)
+    graph = helper.make_graph([helper.make_node(op, ["x"], ["y"])], "control", [x], [y])
+    return helper.make_model(graph, ir_version=ir_version, opset_imports=[opset])
