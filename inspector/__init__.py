@@ -17,7 +17,7 @@ _HOMES = {
     "Model": "_model.model",
     "Runtime": "_runtime.options",
     "check_shapes": "_lint.shape_check",
-    "compare": "_compare.compare",
+    "compare": "_shadow.entry",
     "diff": "_edit.diff",
     "draw": "_views.drawing",
     "drift": "_compare.drift",
@@ -26,18 +26,18 @@ _HOMES = {
     "lint": "_lint.lint",
     "load": "_model.loading",
     "load_recipe": "_edit.recipe",
-    "load_recording": "_compare.references.recording",
+    "load_recording": "_shadow.entry",
     "plan_memory": "_memory.plan",
     "plan_recompute": "_memory.recompute",
     "profile": "_profile.profile",
-    "record": "_compare.references.recording",
+    "record": "_shadow.entry",
     "recover": "_accuracy.recover",
-    "repair": "_compare.repair",
+    "repair": "_shadow.entry",
     "report": "_views.report",
     "run": "_runtime.run",
     "shadow": "_shadow.shadow",
     "step": "_runtime.stepper",
-    "sweep": "_compare.sweep",
+    "sweep": "_shadow.entry",
     "trace": "_runtime.trace",
 }
 __all__ = list(_HOMES)
@@ -45,12 +45,7 @@ __all__ = list(_HOMES)
 if TYPE_CHECKING:
     from inspector._accuracy.evaluate import evaluate as evaluate
     from inspector._accuracy.recover import recover as recover
-    from inspector._compare.compare import compare as compare
     from inspector._compare.drift import drift as drift
-    from inspector._compare.references.recording import load_recording as load_recording
-    from inspector._compare.references.recording import record as record
-    from inspector._compare.repair import repair as repair
-    from inspector._compare.sweep import sweep as sweep
     from inspector._core.edits import Edit as Edit
     from inspector._core.errors import InspectorError as InspectorError
     from inspector._core.findings import Finding as Finding
@@ -68,6 +63,11 @@ if TYPE_CHECKING:
     from inspector._runtime.run import run as run
     from inspector._runtime.stepper import step as step
     from inspector._runtime.trace import trace as trace
+    from inspector._shadow.entry import compare as compare
+    from inspector._shadow.entry import load_recording as load_recording
+    from inspector._shadow.entry import record as record
+    from inspector._shadow.entry import repair as repair
+    from inspector._shadow.entry import sweep as sweep
     from inspector._shadow.shadow import shadow as shadow
     from inspector._views.drawing import draw as draw
     from inspector._views.report import report as report

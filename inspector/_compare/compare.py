@@ -1,4 +1,4 @@
-"""`oi.compare`."""
+"""The comparison of one call."""
 
 from collections.abc import Mapping
 from dataclasses import replace

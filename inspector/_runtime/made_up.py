@@ -11,6 +11,7 @@ from inspector._core.errors import InspectorError, unknown
 from inspector._graph.document import Document
 from inspector._graph.graph import Node
 from inspector._graph.types import TensorType, bytes_text, is_float, numpy_dtype
+from inspector._runtime.decoder_sizes import DecoderAxes, head_sizes
 from inspector._runtime.memory import available_bytes
 from inspector._runtime.values import type_of
 
@@ -40,6 +41,12 @@ def usual_sizes(document: Document) -> tuple[dict[str, tuple[int, ...]], dict[st
     return shapes, maker.sizes
 
 
+def usual_shape(document: Document, name: str) -> tuple[int, ...]:
+    """The shape that one made-up input would have."""
+    kind = next(TensorType.of(value.type) for value in document.graph.fed if value.name == name)
+    return _Maker(document, 0, {}).shape(name, kind, np.dtype(numpy_dtype(kind.elem_type)))
+
+
 class _Maker:
     def __init__(self, document: Document, seed: int, dims: Mapping[str, int]) -> None:
         self.document, self.graph, self.random = document, document.graph, np.random.default_rng(seed)
@@ -52,6 +59,18 @@ class _Maker:
             if not isinstance(size, int | np.integer) or size < 0:
                 raise InspectorError(f"The size {size!r} of axis {name!r} is not valid. Give a whole number.")
         self.sizes = {name: int(size) for name, size in dims.items()}
+        self.past = 0  # tokens in a decoder's cache
+        self.settled: dict[tuple[str, int], int] = {}  # the sizes of axes that must fit together, by input and axis
+        if axes := DecoderAxes.of(document):
+            self._settle(axes)
+
+    def _settle(self, axes: DecoderAxes) -> None:
+        new, self.past = axes.lengths(self.sizes, _LENGTH)
+        for group, size in ((axes.new, new), (axes.past, self.past), (axes.total, new + self.past)):
+            self.settled.update(((name, axis), size) for name, axis, _ in group)
+        heads = head_sizes(self.document)
+        for name, axis, _ in axes.past:
+            self.settled.update({(name, axis + 1): heads[name]} if name in heads else {})
 
     def value(self, name: str, kind: TypeProto) -> Any:
         if kind.HasField("optional_type"):
@@ -99,7 +118,11 @@ class _Maker:
         dims = (None,) * (rank or 1) if declared.shape is None else declared.shape
         shape = []
         for axis, dim in enumerate(dims):
-            if not isinstance(dim, int):
+            if not isinstance(dim, int) and (name, axis) in self.settled:
+                size = self.settled[name, axis]
+                self.sizes.update({dim: size} if dim and dim.isidentifier() and dim not in self.sizes else {})
+                dim = size
+            elif not isinstance(dim, int):
                 size = demanded.get(axis, demanded.get(axis - len(dims)))
                 size = size or self._usual_size(name, dim or "", axis, dims, dtype, convolved=rank == len(dims) > 2)
                 dim = size if dim is None else self._symbol(dim, size)
@@ -148,7 +171,9 @@ class _Maker:
         words = name.lower()
         if dtype.hasobject:
             return self.random.choice(["red", "green", "blue"], shape)
-        if dtype.kind == "b" and re.search("pad|ignore|use_cache", words):
+        if dtype.kind == "b" and "use_cache" in words:
+            return np.full(shape, self.past > 0)
+        if dtype.kind == "b" and re.search("pad|ignore", words):
             return np.zeros(shape, dtype)  # these mark what is left out
         if "mask" in words:
             return np.ones(shape, dtype)
@@ -160,7 +185,7 @@ class _Maker:
             return self.random.integers(0, 2, shape)
         rows = self._table_rows(name)
         if "position" in words and shape:
-            return np.broadcast_to(np.arange(shape[-1]) % (rows or shape[-1] or 1), shape).copy()
+            return np.broadcast_to(np.arange(self.past, self.past + shape[-1]) % (rows or 2**31), shape).copy()
         if rows:
             return self.random.integers(0, min(rows, 2 ** (8 * dtype.itemsize - 1)), shape)
         if len(shape) < 2 and re.search(r"(^|_)len(gth)?s?$", words) and (length := self._shortest_sequence(name)):

@@ -9,7 +9,9 @@ import json
 import math
 import os
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
@@ -21,13 +23,15 @@ from inspector._compare.references.sample import Sample, call_arguments
 from inspector._core.errors import InspectorError
 from inspector._core.steps import Ref, Run, Step
 from inspector._files.atomic import atomic_file, user_path
+from inspector._files.protection import protect
 from inspector._runtime.arrays import opened
 from inspector._runtime.memory import Memory, budget_for
 from inspector._runtime.store import ValueStore
 
-FORMAT, VERSION = "onnx-inspector recording", 1
+FORMAT, VERSION = "onnx-inspector recording", 2  # one call is still written as version 1, and a program as version 2
 _INDEX = "recording.json"
 _NOTES = ("training", "random", "escapes")
+_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
 
 
 class Recording:
@@ -48,25 +52,9 @@ class Recording:
         return dict(self._run.outputs)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        run = self._run
-        entries = {
-            key: f"values/{number}"
-            for number, key in enumerate(dict.fromkeys(s.buffer for s in run.steps))
-            if key and key in run.buffers
-        }
-        outputs = [
-            {"path": key, "entry": f"outputs/{number}", "dtype": value.dtype.name, "shape": value.shape}
-            for number, (key, value) in enumerate(run.outputs.items())
-        ]
-        steps = [_encoded(replace(step, buffer=entries.get(step.buffer or ""))) for step in run.steps]
-        index = {"format": FORMAT, "version": VERSION, "outputs": outputs, "steps": steps}
-        index |= {name: getattr(run, name) for name in _NOTES}
-        with atomic_file(path) as file, zipfile.ZipFile(file, "w") as archive:
-            archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(index, allow_nan=False), zipfile.ZIP_DEFLATED)
-            for key, entry in entries.items():
-                archive.writestr(zipfile.ZipInfo(entry), run.buffers[key].tobytes())
-            for output, value in zip(outputs, run.outputs.values()):
-                archive.writestr(zipfile.ZipInfo(str(output["entry"])), value.tobytes())
+        """Write one file, which `oi.load_recording` and `oi.compare` open, and return its full path."""
+        with writing(path, 1) as writer:
+            writer.index |= writer.run(self._run)
         return user_path(path)
 
     def __repr__(self) -> str:
@@ -97,29 +85,75 @@ def is_recording(path: str | os.PathLike[str]) -> bool:
 
 
 def load_recording(path: str | os.PathLike[str]) -> Recording:
-    """Open what `Recording.save` wrote. Values are read when they are needed."""
-    file = user_path(path)
-    try:
-        archive = zipfile.ZipFile(file)
-        index = json.loads(archive.read(_INDEX))
-        if index["format"] != FORMAT:
-            raise ValueError("it has another format")
-        if index["version"] > VERSION:
-            raise InspectorError(
-                f"{file} has version {index['version']} of the format. Upgrade onnx-inspector to open it."
-            )
-        buffers = _Entries(archive, file)
+    """Open the recording of one call. Values are read when they are needed."""
+    with reading(path) as reader:
+        if "calls" in reader.index:
+            raise InspectorError(f"{path} is the recording of a whole program. Give it to oi.compare.")
+        return Recording(reader.run(reader.index))
+
+
+class Writer:
+    def __init__(self, archive: zipfile.ZipFile, version: int) -> None:
+        self.archive, self._values, self._outputs = archive, dict[str, str](), 0
+        self.index: dict[str, Any] = {"format": FORMAT, "version": version}
+
+    def run(self, run: Run) -> dict[str, Any]:
+        """Write a run's values, and return its part of the index. Runs share the buffers that have the same key."""
+        for key in (step.buffer for step in run.steps):
+            if key and key in run.buffers and key not in self._values:
+                self._values[key] = f"values/{len(self._values)}"
+                self.archive.writestr(zipfile.ZipInfo(self._values[key]), run.buffers[key].tobytes())
+        outputs = []
+        for path, value in run.outputs.items():
+            entry, self._outputs = f"outputs/{self._outputs}", self._outputs + 1
+            self.archive.writestr(zipfile.ZipInfo(entry), value.tobytes())
+            outputs.append({"path": path, "entry": entry, "dtype": value.dtype.name, "shape": value.shape})
+        steps = [_encoded(replace(step, buffer=self._values.get(step.buffer or ""))) for step in run.steps]
+        return {"outputs": outputs, "steps": steps} | {name: getattr(run, name) for name in _NOTES}
+
+
+@contextmanager
+def writing(path: str | os.PathLike[str], version: int) -> Iterator[Writer]:
+    with atomic_file(path, kind="recording") as file, zipfile.ZipFile(file, "w") as archive:
+        yield (writer := Writer(archive, version))
+        archive.writestr(zipfile.ZipInfo(_INDEX), json.dumps(writer.index, allow_nan=False), zipfile.ZIP_DEFLATED)
+
+
+class Reader:
+    def __init__(self, file: Path) -> None:
+        self.archive = zipfile.ZipFile(file)
+        self.index = json.loads(self.archive.read(_INDEX))
+        self._buffers = _Entries(self.archive, file)
+
+    def run(self, index: Mapping[str, Any]) -> Run:
+        buffers = self._buffers
         outputs = {
-            o["path"]: buffers[o["entry"]].view(_dtype(o["dtype"])).reshape(o["shape"]) for o in index["outputs"]
+            o["path"]: buffers[o["entry"]].view(dtype_named(o["dtype"])).reshape(o["shape"]) for o in index["outputs"]
         }
         steps = tuple(_decoded(number, step, buffers) for number, step in enumerate(index["steps"]))
-        return Recording(Run(outputs, steps, buffers, *(tuple(map(str, index[name])) for name in _NOTES)))
+        return Run(outputs, steps, buffers, *(tuple(map(str, index[name])) for name in _NOTES))
+
+
+@contextmanager
+def reading(path: str | os.PathLike[str]) -> Iterator[Reader]:
+    """What goes wrong in the block is reported as damage to the file."""
+    file = user_path(path)
+    try:
+        reader = Reader(file)
+        if reader.index["format"] != FORMAT:
+            raise ValueError("it has another format")
+        if reader.index["version"] > VERSION:
+            raise InspectorError(
+                f"{file} has version {reader.index['version']} of the format. Upgrade onnx-inspector to open it."
+            )
+        yield reader
     except OSError as error:
         raise InspectorError(f"Cannot read {file}: {error.strerror or error}.") from None
-    except (zipfile.BadZipFile, KeyError, TypeError, ValueError, AttributeError, RecursionError) as error:
+    except _DAMAGE as error:
         raise InspectorError(
             f"{file} is not a recording, or is damaged ({error}). Make one with oi.record(module, inputs).save(path)."
         ) from None
+    protect(file, "recording")
 
 
 class _Entries(Mapping[str, np.ndarray]):
@@ -159,7 +193,7 @@ def _encoded(value: Any) -> Any:
     return [_encoded(item) for item in value] if isinstance(value, tuple) else value
 
 
-def _dtype(name: str) -> np.dtype:
+def dtype_named(name: str) -> np.dtype:
     if (dtype := np.dtype(str(name))).hasobject or dtype.fields:
         raise ValueError(f"{name!r} is no type of number")
     return dtype
@@ -179,6 +213,6 @@ def _decoded(index: int, stored: dict[str, Any], buffers: _Entries) -> Step:
         raise ValueError(f"step {index} is not valid")
     if step.buffer is not None and step.size:
         last = step.offset + sum((size - 1) * stride for size, stride in zip(step.shape, step.strides, strict=True))  # type: ignore[operator]
-        if (last + 1) * _dtype(step.dtype).itemsize > buffers.sizes[step.buffer]:
+        if (last + 1) * dtype_named(step.dtype).itemsize > buffers.sizes[step.buffer]:
             raise ValueError(f"step {index} lies outside its buffer")
     return step

@@ -1,0 +1,131 @@
+"""Watching the calls that a program makes to a module, and making one of them again."""
+
+import inspect
+import threading
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+
+from inspector._torch.arrays import from_numpy, to_numpy
+from inspector._torch.structure import Form, Parts, Slot, rebuilt, taken_apart
+
+
+@dataclass(frozen=True)
+class Replay:
+    """One call, without its tensors."""
+
+    module: torch.nn.Module
+    form: Form  # of a dict of all the arguments by name
+    positional: tuple[str, ...]
+
+    def __call__(self, tensors: Mapping[str, Any], keywords: Mapping[str, Any]) -> dict[str, Any]:
+        """Call the module on these tensors or arrays by path, with some keyword arguments replaced."""
+
+        def tensor_for(slot: Slot) -> Any:
+            value = tensors[slot.path]
+            if slot.device is None:
+                return (value if isinstance(value, np.ndarray) else to_numpy(value)).astype(slot.dtype)
+            return (from_numpy(value) if isinstance(value, np.ndarray) else value).to(slot.device, slot.dtype)
+
+        named = rebuilt(self.form, tensor_for) | dict(keywords)
+        rest = {name: value for name, value in named.items() if name not in self.positional}
+        return _results(named, self.module(*(named[name] for name in self.positional), **rest))
+
+
+class Listener(Protocol):
+    def started(self, module: int, arguments: Parts, replay: Replay) -> Any:
+        """Returns a token for the call. The tensors are the program's own, and may change afterwards."""
+
+    def finished(self, token: Any, results: Mapping[str, Any] | None) -> None:
+        """The results are None where the call raised."""
+
+
+@contextmanager
+def watched(modules: list[torch.nn.Module], listener: Listener) -> Iterator[None]:
+    """Tell the listener of each call to one of the modules, from any thread."""
+    with ExitStack() as stack:
+        for index, module in enumerate(modules):
+            watcher = _Watcher(index, module, listener)
+            if isinstance(module, torch.jit.ScriptModule):  # it takes no hooks
+                stack.enter_context(_forward_replaced(module, watcher))
+            else:
+                stack.enter_context(module.register_forward_pre_hook(watcher.before, prepend=True, with_kwargs=True))
+                stack.enter_context(module.register_forward_hook(watcher.after, with_kwargs=True, always_call=True))
+        yield
+
+
+def call_watched(function: Callable[..., Any], listener: Listener) -> Callable[..., Any]:
+    """The function, telling the listener of each call that is made through the result."""
+    return _Watcher(0, function, listener).around(function)
+
+
+class _Watcher:
+    def __init__(self, index: int, module: Any, listener: Listener) -> None:
+        self._index, self._module, self._listener = index, module, listener
+        self._parameters, self._most_positional = parameter_names(module)
+        self._open: dict[int, list[tuple[Any, dict[str, Any]]]] = {}  # by thread
+        self._last: Replay | None = None
+
+    def before(self, _: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        known = self._parameters[: self._most_positional]
+        positional = tuple(known[at] if at < len(known) else str(at) for at in range(len(args)))
+        in_order = {name: kwargs[name] for name in self._parameters if name in kwargs} | kwargs
+        named = dict(zip(positional, args)) | in_order
+        form, parts = taken_apart(named)
+        replay = Replay(self._module, form, positional)
+        replay = self._last = self._last if self._last and replay == self._last else replay  # most calls are alike
+        token = self._listener.started(self._index, parts, replay)
+        self._open.setdefault(threading.get_ident(), []).append((token, named))
+
+    def after(self, *given: Any) -> None:
+        if calls := self._open.get(threading.get_ident()):
+            (token, named), result = calls.pop(), given[-1]
+            self._listener.finished(token, None if result is None else _results(named, result))
+
+    def around(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        def forward(*args: Any, **kwargs: Any) -> Any:
+            self.before(None, args, kwargs)
+            result = None
+            try:
+                result = function(*args, **kwargs)
+            finally:
+                self.after(result)
+            return result
+
+        return forward
+
+
+@contextmanager
+def _forward_replaced(module: torch.nn.Module, watcher: _Watcher) -> Iterator[None]:
+    forward = module.forward
+    vars(module)["forward"] = watcher.around(forward)
+    try:
+        yield
+    finally:
+        vars(module)["forward"] = forward
+
+
+def parameter_names(module: Any) -> tuple[list[str], int]:
+    """The names of the parameters, and how many of them can be given by position."""
+    forward = getattr(module, "forward", module)
+    if schema := getattr(forward, "schema", None):  # TorchScript
+        names = [argument.name for argument in schema.arguments if argument.name != "self"]
+        return names, len(names)
+    try:
+        parameters = inspect.signature(forward).parameters.values()
+    except (TypeError, ValueError):
+        return [], 0
+    named = [p for p in parameters if p.kind not in (p.VAR_POSITIONAL, p.VAR_KEYWORD)]
+    return [p.name for p in named], sum(p.kind != p.KEYWORD_ONLY for p in named)
+
+
+def _results(arguments: dict[str, Any], result: Any) -> dict[str, Any]:
+    """The tensors that were returned, then those of the arguments, which the call may have changed in place."""
+    parts = taken_apart(result)[1]
+    returned = set(map(id, parts.tensors.values()))
+    after = taken_apart(arguments)[1].tensors
+    return parts.tensors | {f"updated.{path}": tensor for path, tensor in after.items() if id(tensor) not in returned}
