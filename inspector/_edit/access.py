@@ -19,3 +19,8 @@ def undone_steps_of(editor: Editor) -> list[tuple[Edit, ...]]:
 def after_each_step(editor: Editor, callback: Callable[[], None]) -> None:
     """Call `callback()` after every edit, undo and redo."""
     editor._observe(callback)
+
+
+def make_edit(editor: Editor, edit: Edit) -> None:
+    """As a call of its method: unlike `apply`, this raises where the edit has nothing to do."""
+    editor._edit(edit.method, edit.args, edit.options)

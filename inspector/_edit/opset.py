@@ -11,7 +11,8 @@ from onnx import FunctionProto, ModelProto, defs, helper
 
 from inspector._core.errors import InspectorError
 from inspector._edit.node_values import input_position, with_values
-from inspector._edit.opset_adapters import ADAPTERS, Conversion
+from inspector._edit.opset_adapters import ADAPTERS
+from inspector._edit.opset_conversion import Conversion
 from inspector._edit.patch import Patch, as_operator
 from inspector._graph.document import Function
 from inspector._graph.graph import Graph, Node, copied

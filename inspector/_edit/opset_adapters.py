@@ -1,92 +1,16 @@
 """The operators whose meaning, and not just whose signature, differs between opsets."""
 
+import re
 from collections import defaultdict
 from collections.abc import Callable
-from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
+from onnx import TensorProto
 
-from inspector._core.errors import InspectorError
-from inspector._edit.patch import Patch
-from inspector._graph.graph import Graph, Node
-from inspector._graph.schema import attribute_specs
-
-
-@dataclass
-class Conversion:
-    """One node on its way to another opset. Adapters change `inputs`, `outputs` and `values`, or add nodes."""
-
-    patch: Patch
-    graph: Graph
-    node: Node
-    op: str
-    old: int
-    new: int
-    values: dict[str, Any] = field(default_factory=dict)  # attributes and named inputs; None clears
-    moved: dict[str, Any] = field(default_factory=dict)  # inputs that were attributes
-    before: list[tuple[Node, dict[str, Any]]] = field(default_factory=list)
-    after: list[tuple[Node, dict[str, Any]]] = field(default_factory=list)
-
-    def __post_init__(self) -> None:
-        self.inputs, self.outputs = list(self.node.inputs), list(self.node.outputs)
-
-    def refusal(self, reason: str) -> InspectorError:
-        return InspectorError(
-            f"{self.node} cannot go from opset {self.old} to {self.new}: {reason}. "
-            "Choose an opset nearer to the model's, or replace the node first."
-        )
-
-    def rises_to(self, version: int) -> bool:
-        return self.old < version <= self.new
-
-    def falls_below(self, version: int) -> bool:
-        return self.new < version <= self.old
-
-    def attribute(self, name: str) -> Any:
-        """Its value in the old node, or its default there."""
-        if any(each.name == name and each.ref_attr_name for each in self.node.proto.attribute):
-            raise self.refusal(f"its {name} is set by the function's caller")
-        spec = attribute_specs(self.node.op, "", self.old).get(name)
-        return self.node.attributes.get(name, spec.default if spec else None)
-
-    def rank(self, position: int = 0) -> int:
-        shape = self.patch.type(self.graph, self.node.inputs[position]).shape
-        if shape is None:
-            raise self.refusal(f"the rank of {self.node.inputs[position]!r} is not known")
-        return len(shape)
-
-    def constant(self, position: int) -> np.ndarray | None:
-        """The value of an old input. None where it is left out."""
-        name = self.node.inputs[position] if position < len(self.node.inputs) else ""
-        value = self.patch.constant(self.graph, name) if name else None
-        if name and value is None and not self.patch.function_of(self.graph):
-            value = self.patch.model._shapes.constant(name)
-        if name and value is None:
-            raise self.refusal(f"its input {name!r} would have to be a constant")
-        return value
-
-    def move_to_input(self, attribute: str, name: str) -> None:
-        value = self.attribute(attribute)
-        self.values[attribute] = None
-        self.moved[name] = value
-
-    def move_to_attribute(self, position: int, name: str) -> None:
-        if (value := self.constant(position)) is not None:
-            is_list = attribute_specs(self.op, "", self.new)[name].kind.endswith("s")
-            if value.size:
-                self.values[name] = tuple(value.reshape(-1).tolist()) if is_list else value.reshape(-1).tolist()[0]
-            self.inputs[position] = ""
-
-    def prepend(self, op: str, position: int, **values: Any) -> None:
-        node = self.patch.make(op, [self.inputs[position]], f"{self.inputs[position]}_{op}", self.node)
-        self.before.append((node, values))
-        self.inputs[position] = node.outputs[0]
-
-    def follow(self, op: str, *inputs: str, **values: Any) -> None:
-        result, self.outputs[0] = self.outputs[0], self.patch.fresh_tensor(f"{self.outputs[0]}_before_{op}")
-        self.after.insert(0, (self.patch.make(op, [self.outputs[0], *inputs], [result], self.node), values))
-
+from inspector._edit.opset_conversion import Conversion
+from inspector._graph.binding import input_symbols
+from inspector._graph.types import Shape
 
 Adapter = Callable[[Conversion], None]
 ADAPTERS: dict[str, list[Adapter]] = defaultdict(list)
@@ -203,10 +127,62 @@ def _equal_parts(c: Conversion) -> None:
 
 @_adapts("Reshape")
 def _literal_zero(c: Conversion) -> None:
-    if c.falls_below(14) and c.attribute("allowzero"):
-        target = c.patch.constant(c.graph, c.inputs[1])
-        if target is None or target.all():  # it matters for empty tensors only
-            c.values["allowzero"] = None
+    """Before 14, a 0 in the target copies the input's size. That matters only where the tensor is empty."""
+    if not (c.falls_below(14) and c.attribute("allowzero")):
+        return
+    c.values["allowzero"] = None
+    source, result = (c.patch.type(c.graph, name).shape for name in (c.inputs[0], c.outputs[0]))
+    target = c.patch.constant(c.graph, c.inputs[1])
+    if (target is not None and target.all()) or (source is not None and all(isinstance(d, int) and d for d in source)):
+        return
+    if result is not None and all(result) and set(input_symbols(c.patch.document)).issuperset(_symbols(result)):
+        return  # it is empty only if an input of the model is, which is not worth a dozen nodes
+    if c.new < 11:
+        raise c.refusal("its tensor may be empty, and a size of 0 cannot be asked for there")
+
+    def then(op: str, *inputs: str, **values: Any) -> str:
+        c.before.append((c.patch.make(op, inputs, f"{c.outputs[0]}_{op}", c.node), values))
+        return c.before[-1][0].outputs[0]
+
+    def constant(value: int) -> str:
+        return c.patch.add_constant(c.graph, f"{c.node.name}_size", np.array([value], np.int64))
+
+    # An empty tensor is padded until it has 1 in place of each 0, reshaped, and cut down again.
+    sizes, zero = c.inputs[1], constant(0)
+    is_zero = then("Cast", then("Equal", sizes, zero), to=TensorProto.INT64)
+    filled = then("Add", sizes, is_zero)
+    missing = then("Sub", then("ReduceProd", filled), then("ReduceProd", sizes))
+    c.inputs = [then("Pad", then("Reshape", c.inputs[0], constant(-1)), then("Concat", zero, missing, axis=0)), filled]
+    c.follow("Slice", then("Mul", sizes, zero), then("Mul", then("Sub", constant(1), is_zero), constant(2**62)))
+
+
+def _symbols(shape: Shape) -> list[str]:
+    return [word for dim in shape if isinstance(dim, str) for word in re.findall(r"[A-Za-z_]\w*", dim)]
+
+
+@_adapts("QuantizeLinear DequantizeLinear")
+def _one_scale(c: Conversion) -> None:
+    if c.falls_below(13):
+        if c.patch.type(c.graph, c.inputs[1]).size not in (1, None):
+            raise c.refusal("it takes one scale for the whole tensor there, and no scale per channel")
+        c.values["axis"] = None
+
+
+@_adapts("Max Mean Min Sum")
+def _equal_shapes(c: Conversion) -> None:
+    if c.falls_below(8) and len({c.patch.type(c.graph, name).shape for name in c.inputs}) > 1:
+        raise c.refusal("it does not broadcast there")
+
+
+@_adapts("Identity If Loop")
+def _containers(c: Conversion) -> None:
+    first_opsets = {"sequence": 14 if c.op == "Identity" else 13, "optional": 16}
+    own = [value for value in (*c.graph.inputs, *c.graph.outputs) if value.name in (*c.inputs, *c.outputs)]
+    inner = [value for body in c.node.bodies.values() for value in (*body.inputs, *body.outputs)]
+    kinds = {c.patch.type(c.graph, name).container for name in (*c.inputs, *c.outputs)}
+    for kind in kinds.union((value.type.WhichOneof("value") or "").removesuffix("_type") for value in (*own, *inner)):
+        if c.falls_below(first_opsets.get(kind, 0)):
+            raise c.refusal(f"it takes no {kind} there")
 
 
 @_adapts(

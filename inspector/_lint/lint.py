@@ -8,6 +8,7 @@ from inspector._core.errors import InspectorError, unknown
 from inspector._core.findings import SEVERITIES, Finding
 from inspector._core.progress import report
 from inspector._lint.measuring import Meter
+from inspector._lint.refusals import REFUSED, refusals
 from inspector._lint.result import Lint
 from inspector._lint.rules import CHECKS
 from inspector._lint.rules.declarations import frozen_sizes
@@ -28,7 +29,7 @@ RULE_IDS = (
     *("shape_mismatch", "stale_shape", "stale_type", "swelling_constant", "training_mode", "type_mismatch"),
     *("unbound_input", "unknown_operator", "unsorted_nodes", "unsupported_attribute", "unsupported_operator"),
     *("unsupported_opset", "unsupported_output", "unsupported_rank", "unsupported_type", "unused_input"),
-    *("random_node", "unusable_scale", "unused_node", "unused_weight"),
+    *("random_node", "unusable_scale", "unused_node", "unused_weight", REFUSED),
 )
 
 
@@ -63,6 +64,7 @@ def lint(
     findings = [finding for finding in findings if finding.rule not in ignored]
     notes: list[str] = []
     if measure:
+        findings += refusals(subject.model) if REFUSED not in ignored else ()
         is_frozen = any(finding.rule == "frozen_axis" for finding in findings)
         meter = Meter(subject, inputs, runtime, frozen_sizes(subject) if is_frozen else {})
         findings, notes = meter.measured(findings), meter.notes
