@@ -48,8 +48,8 @@ class Located:
     complete: bool  # with right values in their place, the outputs are right
 
 
-def locate(bench: Bench, *, dead_ends: bool = False) -> Located:
-    """With `dead_ends`, nodes that no output needs are run too."""
+def locate(bench: Bench, *, dead_ends: bool = False, first_only: bool = False) -> Located:
+    """With `dead_ends`, nodes that no output needs are run too. `first_only` stops at the first fault."""
     ends = list(dict.fromkeys(bench.graph.output_names))
     if dead_ends:
         unread = (node for node in bench.graph.ordered if not any(n in bench.graph.consumers for n in node.outputs))
@@ -64,6 +64,8 @@ def locate(bench: Bench, *, dead_ends: bool = False) -> Located:
         if fault is None or any(fault.node is known.node for faults in kinds for known in faults):
             return Located(search.in_order(kinds), complete=False)
         kinds.append([fault])
+        if first_only:
+            return Located((fault,), complete=False)
     # A wrong value may never reach the outputs, and a cut may have caused a refusal.
     for faults in kinds if len(kinds) > 1 else ():
         others = [other for other in kinds if other is not faults]

@@ -73,11 +73,13 @@ def nearest(bench: Bench, fault: Fault) -> Approximation | None:
 def edited(model: Model, edits: tuple[Edit, ...]) -> Model | None:
     """None where the edits do not fit."""
     try:
-        return model._derive(edited_document(model, edits))
+        document = edited_document(model, edits)
     except Cancelled:
         raise
     except InspectorError:
         return None
+    # An edit withdraws the declarations behind it, and most runtimes need those of the outputs.
+    return Model(replace(document, graph=replace(document.graph, outputs=model._document.graph.outputs)))
 
 
 def _piece(bench: Bench, fault: Fault) -> Part:
@@ -97,11 +99,9 @@ def _bench_for(bench: Bench, piece: Part, form: Form) -> Bench | None:
     model = edited(Model(piece.document), form.edits)
     if model is None:
         return None
-    # An edit withdraws the declarations behind it, and most runtimes need those of the outputs.
-    graph = replace(model._document.graph, outputs=piece.document.graph.outputs)
     fixed = bench.fixed.intersection(piece.feeds)
     judge = Judge(bench.judge.relative)
-    trial = Bench(Model(replace(model._document, graph=graph)), piece.feeds, bench.runtime, judge, fixed_inputs=fixed)
+    trial = Bench(model, piece.feeds, bench.runtime, judge, fixed_inputs=fixed)
     return None if trial.failure else trial
 
 

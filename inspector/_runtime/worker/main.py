@@ -10,6 +10,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from inspector._runtime.backends import DEFAULT
 from inspector._runtime.backends.protocol import Backend, BadSettings, Complaint, FailureKind, ProviderDidNotStart
 from inspector._runtime.worker import wire
@@ -41,7 +43,11 @@ def _answer(name: str, backend: Any, request: dict[str, Any]) -> dict[str, Any]:
         _limit_memory(request["memory_limit"] if on_cpu else None)  # drivers reserve far more than they use
         with recent.lock:
             if "describe" in request:
-                return backend.describe(request["settings"])
+                return {
+                    **backend.describe(request["settings"]),
+                    "python": sys.version.split()[0],
+                    "numpy": np.__version__,
+                }
             if "release" in request:
                 recent.release()
                 return {}

@@ -1,0 +1,137 @@
+"""Locating a runtime's faults and rewriting nodes, on onnxruntime with known defects."""
+
+import math
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import inspector as oi
+from inspector._compare.runtime_faults.bench import Bench, Judge
+from inspector._compare.runtime_faults.forms.sketch import registered_forms
+from inspector._compare.runtime_faults.locating import locate
+from inspector._compare.runtime_faults.workarounds import edited
+from tests.runtime.loaders import load, with_defect
+from tests.support import parse
+
+JUDGE = Judge(1e-4)
+
+
+def normal(*shape):
+    return np.random.default_rng(0).standard_normal(shape).astype("f")
+
+
+def bench_of(proto, x, loader=load):
+    return Bench(oi.load(proto), {"x": x}, oi.Runtime(backend=loader), JUDGE)
+
+
+def replacing(op, by):
+    def change(graph):
+        for node in graph.node:
+            if node.op_type == op:
+                node.op_type = by
+
+    return with_defect(change)
+
+
+def chain(ops):
+    nodes = "".join(f"[n{at}] t{at + 1} = {op}(t{at})\n" for at, op in enumerate(ops))
+    return parse(f"g (float[6] x) => (float[6] y) {{ t0 = Identity(x)  {nodes}  y = Identity(t{len(ops)}) }}")
+
+
+def found(bench):
+    located = locate(bench)
+    assert located.complete
+    return [(fault.kind, *(node.name for node in fault.nodes)) for fault in located.faults]
+
+
+@pytest.mark.parametrize("count", [16, 512])
+def test_the_number_of_runs_grows_with_the_logarithm_of_the_node_count(count):
+    ops = ["Neg"] * count
+    ops[count // 3] = "Sin"
+    bench = bench_of(chain(ops), normal(6), replacing("Sin", "Cos"))
+    assert found(bench) == [("wrong", f"n{count // 3}")]
+    assert bench.runs <= math.log2(count) + 4
+
+
+@settings(max_examples=12, deadline=None, derandomize=True)
+@given(st.lists(st.sampled_from(["Neg", "Sin", "Atan", "Softsign"]), min_size=1, max_size=12))
+def test_every_refused_and_every_wrong_node_is_found(ops):
+    def change(graph):
+        for node in graph.node:
+            node.op_type = {"Sin": "Cos", "Atan": "Unknown"}.get(node.op_type, node.op_type)
+
+    kinds = {"Sin": "wrong", "Atan": "refused"}
+    expected = [(kinds[op], f"n{at}") for at, op in enumerate(ops) if op in kinds]
+    assert found(bench_of(chain(ops), normal(6), with_defect(change))) == expected
+
+
+def test_a_wrong_value_that_reaches_no_output_is_left_out():
+    model = parse("""g (float[6] x) => (float[6] y) {
+        [harmless] a = Sin(x)  zero = Sub(a, a)  b = Add(x, zero)  [bad] c = Atan(b)  y = Neg(c)
+    }""")
+
+    def change(graph):
+        for node in graph.node:
+            node.op_type = {"Sin": "Cos", "Atan": "Tanh"}.get(node.op_type, node.op_type)
+
+    assert found(bench_of(model, normal(6), with_defect(change))) == [("wrong", "bad")]
+
+
+def test_a_node_that_only_enlarges_rounding_is_not_called_wrong():
+    def one_step_lower(path):
+        run = load(path)
+        return lambda feeds: run({name: value * np.float32(1 - 1e-6 * (name == "x")) for name, value in feeds.items()})
+
+    model = parse("g (float[3] x) => (float[3] y) { r = Sqrt(x)  [floor] f = Floor(r)  y = Neg(f) }")
+    assert found(bench_of(model, np.float32([1, 4, 9]), one_step_lower)) == [("rounding", "floor")]
+
+
+def forms_agree(proto, *inputs):
+    """Each form is made on the first input, and must give onnxruntime's result on all. Returns how many there are."""
+    bench = bench_of(proto, inputs[0])
+    node = bench.document.node("tested")
+    forms = [form for general in (False, True) for form in registered_forms(bench, node, for_any_operator=general)]
+    for form in forms:
+        for x in inputs:
+            actual, right = (oi.run(model, x)["y"] for model in (edited(bench.model, form.edits), proto))
+            assert actual.shape == right.shape, form.description
+            np.testing.assert_allclose(actual, right, rtol=1e-4, atol=1e-5, err_msg=form.description)
+    return len(forms)
+
+
+@settings(max_examples=20, deadline=None, derandomize=True)
+@given(st.data())
+def test_pooling_forms_hold_at_every_size(data):
+    op = data.draw(st.sampled_from(["MaxPool <", "AveragePool <count_include_pad = 1,", "AveragePool <"]))
+    kernel, stride = data.draw(st.integers(2, 4)), data.draw(st.integers(1, 3))
+    pad, ceil = data.draw(st.integers(0, kernel // 2)), data.draw(st.integers(0, 1))
+    attributes = f"kernel_shape = [{kernel}], strides = [{stride}], pads = [{pad}, {pad}], ceil_mode = {ceil}"
+    proto = parse(f"g (float[1, 2, w] x) => (float[1, 2, v] y) {{ [tested] y = {op} {attributes}> (x) }}", opset=19)
+    assert forms_agree(proto, *(normal(1, 2, width) for width in (7, 8, 9)))
+
+
+@pytest.mark.parametrize("mode", ["linear", "cubic"])
+@pytest.mark.parametrize(
+    "options", ["antialias = 1, exclude_outside = 1", 'coordinate_transformation_mode = "align_corners"']
+)
+def test_a_resize_as_matmuls_holds_at_every_size(mode, options):
+    resize = f'Resize <mode = "{mode}", {options}> (x, "", "", sizes)'
+    proto = parse(f"g (float[1, 2, h, w] x) => (float[1, 2, 5, 6] y) {{ [tested] y = {resize} }}", sizes=[1, 2, 5, 6])
+    assert forms_agree(proto, normal(1, 2, 13, 14), normal(1, 2, 4, 19))
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        *(f"{op}(x)" for op in ("Softplus", "Sigmoid", "Reciprocal", "Tan", "Cos", "Sign", "Round", "Mish")),
+        *("LogSoftmax <axis = 1> (x)", "Softmax(x)", "Mod <fmod = 1> (x, c)", "Mean(x, x, c)", "GlobalMaxPool(x)"),
+        *("InstanceNormalization(x, c, c)", "LayerNormalization(x, c)", "BatchNormalization(x, c, c, c, c)"),
+        *("LpNormalization <p = 1> (x)", "Gather <axis = 1> (x, i)", "Trilu(x)", "ReduceLogSumExp(x, i)"),
+    ],
+)
+def test_formulas_equal_their_operators(call):
+    constants = {"c": np.float32([0.7, 1.3, 2.1]), "i": [-1]}
+    proto = parse(f"g (float[2, 3, 3] x) => (float[?, ?, ?] y) {{ [tested] y = {call} }}", **constants)
+    assert forms_agree(proto, normal(2, 3, 3), np.arange(-8.5, 9, dtype="f").reshape(2, 3, 3))
