@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 
-from inspector._compare.references.recording import Reader, dtype_named, writing
+from inspector._compare.references.recording import PROGRAM_VERSION, Reader, dtype_named, writing
 from inspector._core.errors import InspectorError, counted, listing, unknown
 from inspector._core.progress import report
 from inspector._core.steps import Run
@@ -34,7 +34,6 @@ from inspector._shadow.program import Options, Program
 from inspector._shadow.result import Shadow
 from inspector._shadow.tape import Call, Splice, Tape, Value
 
-VERSION = 2
 _TAPE = "calls.bin"
 _FIRST_CALLS = 2  # of each module: one that starts the state, and one that carries it on
 _MOST_STEPS = 20_000  # tensors, up to which the inside of further calls is kept too
@@ -58,7 +57,7 @@ class ProgramRecording:
                 numbers.setdefault(each, len(numbers))
             return numbers[value]
 
-        with writing(path, VERSION) as writer:
+        with writing(path, PROGRAM_VERSION) as writer:
             calls = [
                 {
                     "module": call.module,

@@ -28,7 +28,8 @@ from inspector._runtime.arrays import opened
 from inspector._runtime.memory import Memory, budget_for
 from inspector._runtime.store import ValueStore
 
-FORMAT, VERSION = "onnx-inspector recording", 2  # one call is still written as version 1, and a program as version 2
+FORMAT = "onnx-inspector recording"
+VERSION, PROGRAM_VERSION = 1, 2  # of the recording of one call, and of a program
 _INDEX = "recording.json"
 _NOTES = ("training", "random", "escapes")
 _DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, LookupError, TypeError, ValueError, AttributeError, RecursionError)
@@ -53,7 +54,7 @@ class Recording:
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write one file, which `oi.load_recording` and `oi.compare` open, and return its full path."""
-        with writing(path, 1) as writer:
+        with writing(path, VERSION) as writer:
             writer.index |= writer.run(self._run)
         return user_path(path)
 
@@ -142,7 +143,7 @@ def reading(path: str | os.PathLike[str]) -> Iterator[Reader]:
         reader = Reader(file)
         if reader.index["format"] != FORMAT:
             raise ValueError("it has another format")
-        if reader.index["version"] > VERSION:
+        if reader.index["version"] > (PROGRAM_VERSION if "calls" in reader.index else VERSION):
             raise InspectorError(
                 f"{file} has version {reader.index['version']} of the format. Upgrade onnx-inspector to open it."
             )

@@ -1,0 +1,1 @@
+"""Programs with state, each with its files and the right diagnosis. The labels are model-labelled."""
