@@ -4,6 +4,7 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
 
 from inspector._cli.parser import parse
 from inspector._cli.terminal import CANNOT_RUN, INTERRUPTED, Outcome, json_text, output_to_stderr, progress, say
@@ -16,11 +17,20 @@ _OPTIONS = {
     "data_folder=": "--data-folder FOLDER",
     "`inputs`": "--inputs FILE",
     "timeout=": "--timeout SECONDS",
+    "outputs=": "--outputs OUTPUT=KEY",
+    "steps=": "--steps N",
+    "config=": "--config KEY=VALUE",
+    "python=": "--python PATH",
+    "without=": "--without REMEDY",
+}
+_MODULES = {
+    **dict.fromkeys(("compare", "sweep", "report"), "comparing"),
+    **dict.fromkeys(("evaluate", "recover"), "accuracy"),
 }
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    """0: fine. 1: a mismatch, findings or differences. 2: could not run."""
+    """0: fine. 1: a mismatch, findings, differences or too large a drop. 2: could not run."""
     arguments = list(sys.argv[1:] if argv is None else argv)
     try:
         return _run(arguments)
@@ -52,10 +62,13 @@ def _run(arguments: list[str]) -> int:
         from inspector._cli.lab import lab
 
         return lab(options)
-    from inspector._cli import commands  # after parsing, so that --help does not wait for onnx
+    from inspector._cli import saving, values  # after parsing, so that --help does not wait for onnx
 
+    command = getattr(import_module(f"inspector._cli.{_MODULES.get(options.command, 'commands')}"), options.command)
     with output_to_stderr(), progress(quiet=options.quiet):
-        outcome: Outcome = getattr(commands, options.command)(options)
+        model = values.opened_model(options)
+        saving.check_outputs(options)
+        outcome: Outcome = command(model, options)
         content = json_text(outcome.facts()) if options.json else outcome.text()
     try:
         say(content, sys.stdout)

@@ -1,12 +1,14 @@
 """The commands and their options."""
 
 import argparse
+from contextlib import suppress
+from pathlib import Path
 from typing import NoReturn
 
 import inspector as oi
 from inspector._core.errors import InspectorError
 
-_EXIT_CODES = "Exit codes: 0 fine; 1 a mismatch, findings or differences; 2 could not run."
+_EXIT_CODES = "Exit codes: 0 fine; 1 a mismatch, findings, differences or too large a drop; 2 could not run."
 _REFERENCE = "another model, a recording, expected outputs (.npz, .npy), or file.py:function"
 _EDIT_EXAMPLES = """examples:
   onnx-inspector edit net.onnx -o out.onnx --set /up/Resize mode=linear
@@ -36,6 +38,8 @@ def parse(arguments: list[str]) -> argparse.Namespace:
     if rest and (options.command != "lab" or not all(word.startswith("--") for word in rest)):
         parser.error(f"unrecognized arguments: {' '.join(rest)}")
     options.for_jupyter = rest
+    if options.command == "report":
+        options.report = options.report or f"{Path(options.model).stem}.report.html"
     return options
 
 
@@ -83,24 +87,39 @@ def _parser() -> argparse.ArgumentParser:
     _running(lint)
 
     compare = command("compare", "run against a reference, and name the node that differs")
-    compare.add_argument("reference", metavar="REFERENCE", help=_REFERENCE)
-    _tolerance(compare)
-    compare.add_argument("--layers", action="store_true", help="list the error of every tensor")
-    compare.add_argument("--memory", choices=("full", "mid", "low"), help="how many values to hold in memory")
-    compare.add_argument("--repair", metavar="OUT", help="look for a repair, and save the model if it then matches")
-    compare.add_argument("--reproducer", metavar="FOLDER", help="save the smallest part that shows the fault")
+    _comparing(compare)
+    text = "another file of the program, for a recording of several"
+    compare.add_argument("--also", action="append", metavar="MODEL", help=text)
     _running(compare)
+
+    sweep = command("sweep", "compare on many inputs, and diagnose the worst")
+    _comparing(sweep)
+    _samples(sweep, " (by default, inputs are made up)")
+    sweep.add_argument("--seeds", type=int, metavar="N", help="how many inputs to make up for each size")
+    sweep.add_argument("--sizes", action="append", metavar="AXIS=N,N", help="the sizes to try, as batch=1,2,8")
+    _runtime(sweep)
+
+    evaluate = command("evaluate", "score a quantised or float16 model beside its original")
+    _scoring(evaluate, "the float model, or a module as file.py:function")
+    evaluate.add_argument("--max-drop", type=_drop, metavar="DROP", help="exit 1 if the score drops by more")
+
+    recover = command("recover", "find the fastest model that is within a drop of its original")
+    _scoring(recover, "the float model")
+    recover.add_argument("--max-drop", type=_drop, default=0.01, metavar="DROP", help="exit 1 if none is found (0.01)")
+    recover.add_argument("--without", action="append", metavar="REMEDY", help="rule out a remedy, such as dynamic")
+    recover.add_argument("-o", "--output", metavar="OUT", help="where to save the best model, even if it drops more")
+    recover.add_argument("--save-recipe", metavar="FILE", help="write the edits as a recipe")
 
     edit = command("edit", "change a model, and measure how far its outputs move", epilog=_EDIT_EXAMPLES)
     edit.add_argument("-o", "--output", metavar="OUT", help="where to save; without it the edits are only tried")
-    edit.set_defaults(steps=[])
+    edit.set_defaults(edits=[])
     for name, metavar, count, text in (
         ("set", ("NODE", "NAME=VALUE"), "+", "set attributes of a node, or with op:Resize of every Resize"),
         ("do", "CALL", None, "a call of any Editor method, with literal arguments"),
         ("recipe", "FILE", None, "the edits of a recipe"),
     ):
         edit.add_argument(
-            f"--{name}", action=_InOrder, const=name, dest="steps", nargs=count, metavar=metavar, help=text
+            f"--{name}", action=_InOrder, const=name, dest="edits", nargs=count, metavar=metavar, help=text
         )
     edit.add_argument("--save-recipe", metavar="FILE", help="write the edits as a recipe")
     edit.add_argument("--save-script", metavar="FILE", help="write the edits as a Python script")
@@ -122,7 +141,11 @@ def _parser() -> argparse.ArgumentParser:
     report = command("report", "write one HTML file to attach to a bug report")
     report.add_argument("reference", metavar="REFERENCE", nargs="?", help=_REFERENCE)
     report.add_argument(
-        "-o", "--output", metavar="FILE", help="where to write (MODEL.report.html, in the working folder)"
+        "-o",
+        "--output",
+        dest="report",
+        metavar="FILE",
+        help="where to write (MODEL.report.html, in the working folder)",
     )
     report.add_argument("--target", help="as for lint")
     _tolerance(report)
@@ -147,9 +170,51 @@ def _inputs(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-i", "--inputs", action="append", metavar="[INPUT=]FILE", help=text)
 
 
+def _samples(parser: argparse.ArgumentParser, remark: str = "") -> None:
+    text = f"a folder with a .npz, .npy or .pb file for each sample, or file.py:function{remark}"
+    parser.add_argument("--samples", "-i", "--inputs", dest="samples", metavar="SAMPLES", help=text)
+
+
+def _comparing(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("reference", metavar="REFERENCE", help=_REFERENCE)
+    _tolerance(parser)
+    text = "pair an output with a position or a key of the reference's result, as logits=0"
+    parser.add_argument("--outputs", action="append", metavar="OUTPUT=KEY", help=text)
+    parser.add_argument(
+        "--steps", type=int, metavar="N", help="for a decoder with a cache, tokens after the prompt (8)"
+    )
+    parser.add_argument("--layers", action="store_true", help="list the error of every tensor")
+    parser.add_argument("--memory", choices=("full", "mid", "low"), help="how many values to hold in memory")
+    parser.add_argument("--repair", metavar="OUT", help="look for a repair, and save the model if it then matches")
+    parser.add_argument("--reproducer", metavar="FOLDER", help="save the smallest part that shows the fault")
+
+
+def _scoring(parser: argparse.ArgumentParser, original: str) -> None:
+    parser.add_argument("original", metavar="ORIGINAL", help=original)
+    _samples(parser)
+    text = "accuracy or file.py:function, with labels; logits, embeddings or values without (by default, what fits)"
+    parser.add_argument("--metric", help=text)
+    parser.add_argument("--label", default="label", metavar="NAME", help="the label's array in each .npz file (label)")
+    _runtime(parser)
+
+
+def _drop(text: str) -> float:
+    with suppress(ValueError):
+        if 0 <= (drop := float(text)) < float("inf"):
+            return drop
+    raise argparse.ArgumentTypeError(f"{text!r} is not a number from 0 up. One percentage point of accuracy is 0.01")
+
+
 def _running(parser: argparse.ArgumentParser) -> None:
     _inputs(parser)
-    group = parser.add_argument_group("onnxruntime")
+    _runtime(parser)
+
+
+def _runtime(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("runtime")
+    group.add_argument("--backend", help="onnxruntime (the default), openvino, opencv, or a loader as file.py:function")
+    group.add_argument("--python", metavar="PATH", help="run the model in another environment, with its runtime")
+    group.add_argument("--config", action="append", metavar="KEY=VALUE", help="a setting of the back end")
     group.add_argument("--provider", action="append", dest="providers", metavar="NAME", help="an execution provider")
     group.add_argument("--optimize", action=argparse.BooleanOptionalAction, help="graph optimisation")
     group.add_argument("--threads", type=int, metavar="N")

@@ -6,12 +6,13 @@ import json
 import os
 import re
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from numbers import Integral, Real
 from typing import TYPE_CHECKING, Any, TextIO
 
+from inspector._core.findings import SEVERITIES, Finding
 from inspector._core.progress import watching
 
 if TYPE_CHECKING:
@@ -28,6 +29,12 @@ class Outcome:
     text: Callable[[], str]
     facts: Callable[[], dict[str, Any]]
     code: int = FINE
+
+
+def code_for(findings: Iterable[Finding], least: str) -> int:
+    """FOUND if a finding has this severity or a higher one."""
+    failing = SEVERITIES[: SEVERITIES.index(least) + 1]
+    return FOUND if any(finding.severity in failing for finding in findings) else FINE
 
 
 def harmless(text: str, *, keep: str = "\n") -> str:

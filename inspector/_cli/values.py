@@ -2,13 +2,18 @@
 
 import ast
 import os
+import re
 from argparse import Namespace
+from pathlib import Path
 from typing import Any
 
 import inspector as oi
+from inspector._cli.scripts import resolved_function, resolved_value, script_path
 from inspector._core.edits import Edit
 from inspector._core.errors import InspectorError, listing, unknown
+from inspector._files.atomic import user_path
 from inspector._graph.binding import parse_shape
+from inspector._model.access import nodes_of
 from inspector._model.model import Model
 
 
@@ -49,9 +54,45 @@ def given_inputs(options: Namespace) -> Any:
     return opened(texts[0]) if len(texts) == 1 else tuple(map(opened, texts)) or None
 
 
+def given_samples(options: Namespace) -> Any:
+    """The path of --samples, what its script gives, or None."""
+    text = options.samples
+    if text and script_path(text):
+        return resolved_value(text, "samples")
+    if text and not os.path.exists(user_path(text)):
+        raise InspectorError(f"{text} does not exist. Give a folder with a .npz, .npy or .pb file for each sample.")
+    return user_path(text) if text else None
+
+
+def is_one_sample(path: Path) -> bool:
+    """A file is, and so is a folder of input_0.pb, input_1.pb and so on. Any other folder holds many."""
+    return not os.path.isdir(path) or any(path.glob("input_*.pb"))
+
+
+def given_outputs(options: Namespace) -> dict[str, Any] | None:
+    """For each output that --outputs names, the reference's position or key."""
+    entries = (entry for text in options.outputs or () for entry in text.split(","))
+    pairs = (pair(entry.strip(), "--outputs", "logits=0, or hidden=last_hidden_state") for entry in entries)
+    return {name: int(key) if re.fullmatch(r"-?\d+", key) else key for name, key in pairs} or None
+
+
+def given_sizes(options: Namespace) -> dict[str, list[int]] | None:
+    sizes = dict(pair(text, "--sizes", "batch=1,2,8") for text in options.sizes or ())
+    if wrong := [f"{axis}={text}" for axis, text in sizes.items() if not re.fullmatch(r"\d+(,\d+)*", text)]:
+        raise InspectorError(f"--sizes {wrong[0]!r} is not a list of whole numbers. Write it as batch=1,2,8.")
+    return {axis: [*map(int, text.split(","))] for axis, text in sizes.items()} or None
+
+
 def given_runtime(options: Namespace) -> Any:
-    names = ("providers", "optimize", "threads", "timeout", "custom_op_libraries")
+    names = ("backend", "python", "providers", "optimize", "threads", "timeout", "custom_op_libraries")
     settings = {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+    if options.backend and script_path(options.backend):
+        settings["backend"] = resolved_function(options.backend, "loader")
+    for text in options.config or ():
+        key, equals, value = text.partition("=")
+        if not (key and equals):
+            raise InspectorError(f"--config {text!r} is not a setting. Write it as INFERENCE_PRECISION_HINT=f32.")
+        settings.setdefault("config", {})[key] = value
     return oi.Runtime(**settings) if settings else None
 
 
@@ -67,7 +108,7 @@ def _setting(model: Model, node: str, *assignments: str) -> Edit:
     if not parts or not all(name and equals for name, equals, _ in parts):
         raise InspectorError(f"--set takes a node and then NAME=VALUE, as in --set {node!r} axis=1.")
     nodes: str | list[str] = node
-    known = model._document.nodes
+    known = nodes_of(model)
     if node.startswith("op:") and node not in known:
         nodes = [name for name, found in known.items() if found.op == node[3:]]
         if not nodes:
