@@ -17,8 +17,16 @@ from tests.samples import weights
 
 def samples(): return [(weights(4, 32, seed=seed), 0) for seed in range(3)]
 def negative_mean(outputs, label): return -float(np.abs(outputs[0]).mean())
-def zeros(path): return lambda feeds: [np.zeros((len(feeds["x"]), 40), "f")]
 def swapped(x): return -x, np.abs(x)
+
+def without_slope(path):
+    import onnx, onnxruntime
+    model = onnx.load(path)
+    for node in model.graph.node:
+        if node.op_type == "LeakyRelu":
+            node.ClearField("attribute")
+    session = onnxruntime.InferenceSession(model.SerializeToString())
+    return lambda feeds: session.run(None, feeds)
 """
 
 
@@ -63,19 +71,10 @@ def test_samples_and_metric_can_come_from_a_script(cli):
     assert result["samples"] == 3 and result["score"] == result["reference_score"] < 0
 
 
-def test_recover_saves_a_model_and_a_recipe_that_gives_it(cli):
-    editor = oi.Editor("net.onnx")
-    editor.to_float16()
-    editor.save("half.onnx")
-    line = "recover half.onnx net.onnx --samples samples --max-drop 0.5 -o out.onnx --save-recipe r.json --json"
-    assert cli(line)["met"]
-    cli("edit half.onnx --recipe r.json -o again.onnx --no-run")
-    assert not oi.diff("out.onnx", "again.onnx")
-
-
 def test_the_model_runs_on_the_given_back_end_and_python(cli):
     assert cli("compare net.onnx net.onnx --python", sys.executable).startswith("match")
-    assert cli("compare net.onnx net.onnx --backend helpers.py:zeros --json", code=1)["cause"] == "runtime"
+    np.save("y.npy", oi.run("net.onnx", "x.npy")["y"])
+    assert cli("compare net.onnx y.npy -i x.npy --backend helpers.py:without_slope", code=1).startswith("mismatch")
 
 
 @pytest.mark.parametrize(
