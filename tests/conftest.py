@@ -1,8 +1,11 @@
 """Settings for all tests."""
 
 import os
+from importlib.metadata import version
 
+import pytest
 from hypothesis import HealthCheck, settings
+from packaging.version import Version
 
 # The tests' models are tiny, and several workers share the cores. This must precede importing numpy or torch.
 for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
@@ -11,3 +14,13 @@ for variable in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"):
 # The same examples on every run, however busy the machine is.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
+
+
+def pytest_runtest_setup(item):
+    """`@pytest.mark.needs(torch="2.6", reason="...")` skips a test where a package is older than that."""
+    for mark in item.iter_markers("needs"):
+        wanted = dict(mark.kwargs)
+        reason = wanted.pop("reason")
+        for package, least in wanted.items():
+            if Version(version(package)).release < Version(least).release:
+                pytest.skip(f"needs {package} {least}: {reason}")

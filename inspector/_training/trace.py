@@ -55,7 +55,7 @@ class _Dispatch(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if func is torch.ops.aten.rand.default and result.numel() == 1:
             # LayerDrop skips a layer if this is small. The step that needs the most memory skips none.
-            result = torch.tensor(0.999, dtype=result.dtype, device=result.device).reshape(result.shape)
+            result = torch.tensor(0.999, dtype=result.dtype, device="cpu").reshape(result.shape)  # meta has no values
         if func.namespace != "prim" and not self._tracer.paused:
             with torch._C.DisableTorchFunction():
                 self._tracer.note_operation(func, args, kwargs or {}, result)

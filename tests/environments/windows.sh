@@ -12,11 +12,13 @@ export WINEDLLOVERRIDES='ucrtbase=n,b;mscoree,mshtml='
 
 if [ ! -e "$folder/built" ]; then
   mkdir -p "$folder"
-  micromamba create --quiet --yes --prefix "$folder/python" --platform win-64 --channel conda-forge python=3.11
-  "${PYTHON:-python3}" -m pip install --quiet --disable-pip-version-check --upgrade --target "$folder/python/Lib/site-packages" \
-    --platform win_amd64 --python-version 3.11 --only-binary :all: --constraint constraints.txt \
-    --requirement requirements-no-runtime.txt onnxruntime torch onnxscript hypothesis pytest onnxsim onnxslim \
-    colorama tzdata # pip judges markers by this system, and so leaves out what only Windows needs
+  [ -e "$folder/python" ] || micromamba create --quiet --yes --prefix "$folder/python" --platform win-64 --channel conda-forge python=3.11
+  install=("${PYTHON:-python3}" -m pip install --quiet --target "$folder/python/Lib/site-packages" --upgrade
+    --platform win_amd64 --python-version 3.11 --only-binary :all: --constraint constraints.txt)
+  # pip reads environment markers for this system. It would add CUDA to PyTorch, and leave out colorama and tzdata.
+  "${install[@]}" --no-deps torch
+  "${install[@]}" --requirement requirements-no-runtime.txt onnxruntime colorama tzdata \
+    filelock fsspec networkx sympy onnxscript hypothesis onnxsim onnxslim pytest
   wine winecfg -v win10
   touch "$folder/built"
 fi
