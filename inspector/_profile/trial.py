@@ -25,8 +25,8 @@ if TYPE_CHECKING:
 
     from inspector._profile.profile import Profile
 
-ROUNDS = 3
-SMALLEST_CHANGE = 0.05
+ROUNDS = 3  # the fewest that have a median
+SMALLEST_CHANGE = 0.05  # of the time; two sessions of one model can differ by less
 
 
 def measure(profile: Profile, change: Any) -> Trial:
@@ -51,7 +51,7 @@ def _changed(model: Model, change: Any) -> Model:
 
 
 def judge(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> str:
-    """A difference counts if the middle halves of the runs lie apart, and every round of one beats the other's."""
+    """A difference counts if the interquartile ranges do not overlap, and every round of one side is faster."""
     for verdict, quick, slow in (("faster", after, before), ("slower", before, after)):
         apart = np.percentile(np.concatenate(quick), 75) < np.percentile(np.concatenate(slow), 25)
         if apart and max(map(np.median, quick)) * (1 + SMALLEST_CHANGE) < min(map(np.median, slow)):
@@ -61,7 +61,7 @@ def judge(before: Sequence[np.ndarray], after: Sequence[np.ndarray]) -> str:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Trial:
-    """`verdict` is "faster", "slower" or "no clear change"."""
+    """Two profiles, `before` and `after` a change. `verdict` is "faster", "slower" or "no clear change"."""
 
     verdict: str
     before: Profile
@@ -75,6 +75,7 @@ class Trial:
 
     @property
     def speedup(self) -> float:
+        """The time before, divided by the time after."""
         return self.before.seconds / max(self.after.seconds, 1e-6)
 
     @property
@@ -84,6 +85,7 @@ class Trial:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """One finding with the result. It is a warning if the outputs changed."""
         severity: Any = "warning" if self.changes_outputs else "info"
         return (Finding("measured_change", severity, None, repr(self), (), self.changes_outputs),)
 
@@ -92,6 +94,7 @@ class Trial:
         return self.before.compare(self.after)
 
     def to_dict(self) -> dict[str, Any]:
+        """The verdict and both profiles, in JSON's types."""
         names = ("verdict", "speedup", "changes_outputs", "findings", "before", "after")
         return plain({name: getattr(self, name) for name in names})
 
