@@ -110,7 +110,7 @@ def _setting(model: Model, node: str, *assignments: str) -> Edit:
     nodes: str | list[str] = node
     known = nodes_of(model)
     if node.startswith("op:") and node not in known:
-        nodes = [name for name, found in known.items() if found.op == node[3:]]
+        nodes = [name for name, found in known.items() if node[3:] in (found.op, found.operator)]
         if not nodes:
             raise unknown("operator", node[3:], sorted({found.op for found in known.values()}), where="in the model")
     return Edit("set_attributes", (nodes,), {name: _literal(value) for name, _, value in parts})

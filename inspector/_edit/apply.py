@@ -27,7 +27,7 @@ def apply_edits(model: Model, edits: Iterable[Edit]) -> Model:
 
 
 def edited_document(model: Model, edits: Iterable[Edit]) -> Document:
-    """The edits made but not checked, for cheap trials. What lies behind them has no declared type."""
+    """The edits made but not checked, for cheap trials. Tensors downstream lose their declared types."""
     for edit in edits:
         patch = _patched(Patch(model, is_trial=True), frozen_edit(edit))
         document = patch.document
@@ -38,7 +38,7 @@ def edited_document(model: Model, edits: Iterable[Edit]) -> Document:
 
 
 def applied(model: Model, edits: Sequence[Edit], past: Past | None) -> tuple[Model, tuple[Edit, ...]]:
-    """The checked result, and the edits as they were made. With a `past`, those that it has overtaken are skipped."""
+    """The checked result, and the edits as they were made. With a `past`, edits of removed nodes are skipped."""
     _ = model._shapes  # first, so that the edited models infer only what has changed
     result, made = _made(model, edits, past)
     if errors := added_errors(model, result):

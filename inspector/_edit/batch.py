@@ -43,7 +43,7 @@ def _value_sources(graph: Graph, tensor: str) -> set[str]:
     pending, seen = [tensor], {tensor}
     while pending:
         node = graph.producers.get(pending.pop())
-        reads = [] if node is None or node.op == "Shape" else [read for read in node.reads if read not in seen]
+        reads = [] if node is None or node.operator == "Shape" else [read for read in node.reads if read not in seen]
         seen.update(reads)
         pending += reads
     return seen
@@ -157,9 +157,9 @@ class _Freeing:
         if batched is None or not shape:
             return None
         axis = (self._axis(batched) or 0) - len(shape)
-        is_concat = node.op == "Concat"
+        is_concat = node.operator == "Concat"
         if (is_concat and node.attributes.get("axis") in (axis, axis + len(shape))) or (
-            node.op == "MatMul" and axis > -3
+            node.operator == "MatMul" and axis > -3
         ):
             return None
         places = []
@@ -173,7 +173,7 @@ class _Freeing:
 
     def _indices(self, graph: Graph, node: Node) -> list[Node] | None:
         """A table of indices with a row for each sample, as `mask[arange(batch), ...]` leaves behind."""
-        (data, table), is_flat = (*node.inputs, "")[:2], node.op == "Gather"
+        (data, table), is_flat = (*node.inputs, "")[:2], node.operator == "Gather"
         if is_flat and self._axis(data) is None:
             return self._frozen_table(graph, node)
         if self._axis(data) != 0 or node.attributes.get("axis") or node.attributes.get("batch_dims"):
@@ -230,7 +230,7 @@ class _Freeing:
         if (patch.opset(graph) or 0) < 10 or self._comes_from_inputs(graph, data):
             return None
         sources = _value_sources(graph, indices)
-        ranges = (name for name in sources if name in graph.producers and graph.producers[name].op == "Range")
+        ranges = (name for name in sources if name in graph.producers and graph.producers[name].operator == "Range")
         if all(self._axis(name) is None for name in ranges) or not sources.isdisjoint(graph.input_names):
             return None
         length = patch.add_constant(graph, f"{node.name}_rows", np.array(rows, patch.type(graph, indices).dtype))

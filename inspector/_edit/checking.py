@@ -1,4 +1,4 @@
-"""The one rule of editing: an edit may not add an error. Errors that were there before do not stand in its way."""
+"""An edit may not add an error. Errors that the model already had do not block it."""
 
 from collections import Counter
 
@@ -41,7 +41,7 @@ def _key(finding: Finding) -> tuple[str, str | None]:
 
 
 def _behind(model: Model, broken: set[str]) -> set[str]:
-    """The nodes that inference could not judge while these were broken. An error there is revealed, not added."""
+    """The nodes that inference could not judge while these were broken. Their errors are not new."""
     hidden: set[str] = set()
     for graph in reversed(list(model._document.graphs())):  # bodies before the nodes that hold them
         inside = [

@@ -27,7 +27,7 @@ def with_bodies(node: Node, change: Callable[[Graph], Graph]) -> Node:
 
 
 def without_orphans(before: Document, after: Document) -> Document:
-    """Drop what lost its last reader. What was unused before the edit is not the edit's business, and stays."""
+    """Drop what lost its last reader. What was already unused before the edit stays."""
     old_roots = [before.graph, *(function.graph for function in before.functions)]
 
     def swept(root: Graph, index: int) -> Graph:

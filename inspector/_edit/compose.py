@@ -93,7 +93,7 @@ def _links(first: Patch, second: Patch, connect: Any) -> dict[str, str]:
 
 
 def _separate_names(first: Graph, last: Graph, links: Mapping[str, str]) -> tuple[dict[str, str], dict[str, str]]:
-    """New names for each graph's tensors. Where two clash, the one that is no input or output gives way."""
+    """New names for each graph's tensors. Where two clash, the inner tensor is renamed."""
     ours, theirs = ({name for inner in graph.graphs() for name in defined_names(inner)} for graph in (first, last))
     taken = ours | theirs
     our_ends = {*first.input_names, *(name for name in first.output_names if name not in links.values())}

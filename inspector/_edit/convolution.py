@@ -11,9 +11,9 @@ from inspector._graph.graph import Node
 
 
 def split_conv(patch: Patch, name: str, /, *, parts: int = 2, by: str = "input") -> None:
-    """Groups are independent, so they are shared out whole. Only with more parts than groups is a group cut."""
+    """Each part gets whole groups. A group is cut only if there are more parts than groups."""
     conv = patch.document.node(name)
-    if (conv.op, conv.domain) != ("Conv", "") or len(conv.inputs) < 2:
+    if conv.operator != "Conv" or len(conv.inputs) < 2:
         raise InspectorError(f"{conv} is not a Conv. model.nodes(op='Conv') lists those.")
     if by not in ("input", "output"):
         raise InspectorError(f"by must be 'input' or 'output', not {by!r}.")
@@ -79,7 +79,7 @@ class _Splitter:
             if name
         ]
         attributes = {key: value for key, value in conv.attributes.items() if value != ()} | {"group": groups}
-        if any(node.op == "Conv" for node in self.nodes):
+        if any(node.operator == "Conv" for node in self.nodes):
             return self.add("Conv", inputs, **attributes)
         self.nodes.append(
             as_operator(conv, "Conv", inputs, [patch.fresh_tensor(f"{conv.outputs[0]}_Conv")], attributes)

@@ -1,4 +1,4 @@
-"""Keeping declared types true after an edit. A stale one survives inference, and makes onnxruntime refuse the file."""
+"""Keeping declared types true after an edit. onnxruntime refuses a file with a stale declaration."""
 
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import replace
@@ -45,7 +45,7 @@ def withdrawn(document: Document, tensors: Collection[str]) -> Document:
 
 def settled(before: Model, after: Model, touched: Collection[str]) -> Model:
     """`after`, with the declarations that the edit has made wrong corrected or dropped. The others stay as they are."""
-    after = _without_outdated_witnesses(before, after)
+    after = _without_stale_custom_shapes(before, after)
     graph, old, new = after._document.graph, before._type, after._type
     moved = {name for name in after._shapes.types if old(name) != new(name) and _contradict(old(name), new(name))}
     # Inference may know no more of these than it did, while their true shapes have changed.
@@ -65,8 +65,8 @@ def settled(before: Model, after: Model, touched: Collection[str]) -> Model:
     return after if redeclared is graph else after._derive(replace(after._document, graph=redeclared))
 
 
-def _without_outdated_witnesses(before: Model, after: Model) -> Model:
-    """Inference believes the shapes declared for a custom operator. They hold only while it reads what it did."""
+def _without_stale_custom_shapes(before: Model, after: Model) -> Model:
+    """Inference trusts the shapes declared for a custom operator, so drop them when its inputs change."""
     if not any(finding.rule == "custom_operator" for finding in after._shapes.findings):
         return after
     graph, old, new = after._document.graph, before._shapes.values, after._shapes.values
@@ -74,7 +74,12 @@ def _without_outdated_witnesses(before: Model, after: Model) -> Model:
 
     def is_as_it_was(node: Node) -> bool:
         was = before._document.nodes.get(node.name)
-        if not was or was.op != node.op or was.attributes != node.attributes or len(was.reads) != len(node.reads):
+        if (
+            not was
+            or was.operator != node.operator
+            or was.attributes != node.attributes
+            or len(was.reads) != len(node.reads)
+        ):
             return False
         pairs = ((old.get(a, UNKNOWN), new.get(b, UNKNOWN)) for a, b in zip(was.reads, node.reads))
         return all(a.type.shape == b.type.shape and _contents(a) == _contents(b) for a, b in pairs)

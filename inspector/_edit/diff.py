@@ -27,7 +27,7 @@ _CHUNK = 1 << 20  # elements
 
 
 class Change(NamedTuple):
-    name: str  # of the node, as the second model has it if it has; else of the input, output or domain
+    name: str  # of the node (in the second model, unless it was removed), or of the input, output or domain
     op: str | None
     kind: str  # "node", "attribute", "weight", "connection", "input", "output" or "opset"
     change: str  # "added", "removed" or "changed"
@@ -45,7 +45,7 @@ class Change(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diff:
-    """It is false where the models differ in nothing but names. `model` is the second one."""
+    """The differences between `before` and `model`. It is false if they differ only in names."""
 
     before: Model
     model: Model
@@ -65,6 +65,7 @@ class Diff:
 
     @property
     def summary(self) -> str:
+        """How many nodes, attributes and weights were added, removed or changed."""
         counts = Counter((change.kind, change.change) for change in self._changes)
         parts = [f"{counted(count, kind)} {change}" for (kind, change), count in counts.items()]
         text = f"{', '.join(parts)}." if parts else "The models have the same nodes, attributes and weights."
@@ -80,6 +81,7 @@ class Diff:
         return frame(self._changes, Change._fields)
 
     def to_dict(self) -> dict[str, Any]:
+        """The summary and the differences in JSON's types."""
         changes = [change._asdict() for change in self._changes]
         return plain({"summary": self.summary, "changes": changes, "findings": self.findings})
 
@@ -107,7 +109,16 @@ class Diff:
 
 
 def diff(before: ModelLike, after: ModelLike) -> Diff:
-    """What differs between two models. Nodes are paired by what they compute, so their names need not agree."""
+    """List the nodes, attributes and weights that differ between two models. Nothing is run.
+
+    Nodes are paired by what they compute, so their names need not agree.
+
+    Args:
+        before, after: Paths, `Model`s, or anything else that `oi.load` takes.
+
+    Example:
+        >>> oi.diff("old.onnx", "new.onnx").to_frame()
+    """
     first, second = load(before), load(after)
     old, new = first._document, second._document
     walk = _Walk()
@@ -156,7 +167,7 @@ class _Walk:
         matching = Matching(old, new, {**outer, **paired_names(old.graph.input_names, new.graph.input_names)})
         removed, added = matching.unpaired()
         origins = {after: before for before, after in matching.nodes.items()}
-        # A connection to a node that came or went is told by that node's own row.
+        # A connection to a node that came or went is reported in that node's own row.
         explained = tuple({name for node in nodes for name in node.outputs} for nodes in (removed, added))
         self.changes += [Change(node.name, node.op, "node", "removed", None, node.op, None) for node in removed]
         for node in new.nodes:
@@ -179,7 +190,7 @@ class _Walk:
             change = "added" if before is None else "removed" if after is None else "changed"
             self.changes.append(Change(new.name, new.op, kind, change, what, before, after))
 
-        if (old.op, old.domain) != (new.op, new.domain):
+        if old.operator != new.operator:
             note("node", "operator", *(f"{node.domain}.{node.op}".lstrip(".") for node in (old, new)))
         if old.proto is not new.proto:
             was, now = matching.old.attributes(old), matching.new.attributes(new)

@@ -27,7 +27,7 @@ Names = str | Iterable[str]
 
 @dataclass
 class _State:
-    """The model after one undo step. Its inferred shapes are kept only while somebody else holds the Model."""
+    """The model after one undo step. Its inferred shapes are freed once no other code refers to the Model."""
 
     edits: tuple[Edit, ...]
     document: Document
@@ -40,7 +40,18 @@ class _State:
 
 
 class Editor:
-    """Edits a model, with undo. An edit that would add an error raises InspectorError and changes nothing."""
+    """Edits a model, with undo. An edit that would add an error raises InspectorError and changes nothing.
+
+    Args:
+        model: A path, a `Model`, or anything else that `oi.load` takes. Its file is untouched until you save.
+
+    Example:
+        >>> editor = oi.Editor("model.onnx")
+        >>> editor.set_attributes("/up/Resize", mode="linear")
+        >>> editor.append("ArgMax", "logits", axis=1)
+        >>> editor.undo()
+        >>> editor.save("edited.onnx")
+    """
 
     def __init__(self, model: ModelLike) -> None:
         self._original = self._model = load(model)
@@ -81,11 +92,11 @@ class Editor:
     # History
 
     def undo(self) -> bool:
-        """Take back the last step. False if there is none."""
+        """Take back the last step. Returns False if there is none."""
         return self._move(-1)
 
     def redo(self) -> bool:
-        """Repeat the step that was undone last. False if there is none."""
+        """Repeat the step that was undone last. Returns False if there is none."""
         return self._move(1)
 
     def apply(self, edits: Edit | Iterable[Edit]) -> None:
@@ -154,7 +165,7 @@ class Editor:
         self._edit("set_attributes", (nodes,), values)
 
     def set_input(self, node: str, position: int | str, value: Any, /) -> None:
-        """Give one input a constant of its own, connect it to the tensor of that name, or with None leave it out."""
+        """Set one input of a node. An array becomes a constant, a str names a tensor, and None leaves it out."""
         self._edit("set_input", (node, position, value))
 
     def replace_weight(self, tensor: str, array: Any, /) -> None:
@@ -176,7 +187,7 @@ class Editor:
         self._edit("insert_before", (op, node, position, *inputs), attributes)
 
     def replace(self, node: str, op: str, /, *inputs: Any, **attributes: Any) -> None:
-        """Make the node another operator. Without `inputs` it keeps its own, and attributes such as axis and pads."""
+        """Change a node's operator. Without `inputs`, it keeps its inputs and attributes such as axis and pads."""
         self._edit("replace", (node, op, *inputs), attributes)
 
     def remove(self, node: str, /) -> None:
@@ -194,7 +205,7 @@ class Editor:
         self._edit("rename", (tensor, new))
 
     def add_input(self, name: str, /, *, dtype: Any = None, shape: Sequence[Dim] | str | None = None) -> None:
-        """Add an input. A tensor or weight of that name is fed by the caller from now on."""
+        """Add an input. If a tensor or a weight has that name, it becomes the input."""
         self._edit("add_input", (name,), _set(dtype=dtype, shape=shape))
 
     def drop_input(self, name: str, /, *, value: Any = None) -> None:
@@ -206,7 +217,7 @@ class Editor:
         self._edit("add_output", (tensor,), _set(name=name))
 
     def drop_output(self, name: str, /) -> None:
-        """Drop an output, and all that only it needed."""
+        """Drop an output, with the nodes and weights that only it needed."""
         self._edit("drop_output", (name,))
 
     def reorder_inputs(self, names: Iterable[str], /) -> None:
@@ -236,7 +247,7 @@ class Editor:
         self._edit("set_opset", (opset,))
 
     def fold_constants(self, *, max_bytes: int | None = None) -> None:
-        """Compute what does not depend on the inputs. No node's result may add more than `max_bytes` (1 MiB)."""
+        """Replace nodes that depend on no input by their results, if those add at most `max_bytes` (1 MiB) each."""
         self._edit("fold_constants", (), _set(max_bytes=max_bytes))
 
     def merge_duplicate_weights(self, names: Iterable[str] | None = None, /) -> None:
@@ -256,7 +267,7 @@ class Editor:
     def set_input_shapes(
         self, *, shapes: Mapping[str, Sequence[Dim] | str] | None = None, dims: Mapping[str, int] | None = None
     ) -> None:
-        """Set inputs' shapes or named axes' sizes. Another batch size also reaches the constants that froze it."""
+        """Set the shapes of inputs, or the sizes of named axes. Constants that hold the batch size are updated."""
         self._edit("set_input_shapes", (), _set(shapes=shapes, dims=dims))
 
     def make_batch_dynamic(self, *, name: str = "batch") -> None:
@@ -268,7 +279,13 @@ class Editor:
         self._edit("set_layout", (tensor, layout))
 
     def to_float16(self, *, inputs: Any = None, keep: Names | None = None, convert_io: bool = False) -> None:
-        """Convert to float16, but for the nodes in `keep` and those that a run on `inputs` shows would overflow."""
+        """Convert nodes and weights to float16. Nodes that would overflow or lose an index stay in float32.
+
+        Args:
+            inputs: Real inputs, on which the size of every tensor is measured. Left out, they are made up.
+            keep: More nodes to keep in float32.
+            convert_io: Also convert the model's inputs and outputs.
+        """
         feeds = None if inputs is None else prepare_inputs(self._model, inputs).feeds  # as arrays, for the record
         self._edit("to_float16", (), _set(inputs=feeds, keep=keep, convert_io=convert_io or None))
 
@@ -306,7 +323,7 @@ class Editor:
     # Parts of models
 
     def extract(self, *, inputs: Names | None = None, outputs: Names | None = None) -> None:
-        """Keep only the part that computes `outputs` from `inputs`. Left out, each is the model's own."""
+        """Keep only the part that computes `outputs` from `inputs`. They default to the model's own."""
         self._edit("extract", (), _set(inputs=inputs, outputs=outputs))
 
     def chain(self, other: ModelLike, /, *, connect: Mapping[str, str] | None = None) -> None:

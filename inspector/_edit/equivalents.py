@@ -117,7 +117,7 @@ def every_nth(site: _Site, node: Node) -> Iterator[Form]:
     ):
         strides = np.array(list(steps.values()), np.int64)
         edit = _before(node, "Slice", 0 * strides, 1 - strides, np.array(list(steps)), strides)
-        yield "a Slice with steps, after which it has nothing left to do", [edit], _unscaled(site, node)
+        yield "a Slice with steps in front, so that the node no longer changes its input", [edit], _unscaled(site, node)
 
 
 def _resampling_matrix(site: _Site, node: Node, axis: int, old: int, new: int) -> np.ndarray | None:
@@ -160,7 +160,7 @@ def axis_by_axis(site: _Site, node: Node) -> Iterator[Form]:
             edits += [*turn, _before(node, "MatMul", matrix.astype(dtype)), *turn]
     if edits:
         way = "Gather of constant positions" if edits[0].args[0] == "Gather" else "MatMul with constant weights"
-        description = f"a {way} for each axis, after which it has nothing left to do"
+        description = f"a {way} for each axis in front, so that the node no longer changes its input"
         yield description, edits, _unscaled(site, node)
 
 

@@ -1,4 +1,4 @@
-"""Refusals that `apply` may pass over, where an earlier edit has already dealt with the target."""
+"""Refusals that `apply` may skip, because an earlier edit has already changed the target."""
 
 from inspector._core.errors import InspectorError
 

@@ -47,7 +47,7 @@ def _bytes(kind: TensorType) -> int:
 
 
 def _fold(patch: Patch, graph: Graph, limit: float, room: int) -> int:
-    """Queue the folding of all that can be told now. Returns what is left of the room in the file."""
+    """Queue the folding of every node whose result is known now. Returns what is left of the room in the file."""
     told: dict[str, np.ndarray] = {}  # by inference, such as the Shape of a tensor of fixed size
     folded: list[Node] = []
     made: set[str] = set()
@@ -56,7 +56,7 @@ def _fold(patch: Patch, graph: Graph, limit: float, room: int) -> int:
         if not _is_foldable(patch, graph, node):
             continue
         is_constant = all(name in made or patch.is_constant(graph, name) for name in node.reads)
-        if node.op == "Identity" and is_constant and outputs[0] not in graph.output_names:
+        if node.operator == "Identity" and is_constant and outputs[0] not in graph.output_names:
             patch.bypass(node, node.inputs[0])  # a shared weight stays shared
             continue
         known = None if is_constant or graph is not patch.document.graph else patch.model._shapes.constant(outputs[0])
@@ -65,9 +65,9 @@ def _fold(patch: Patch, graph: Graph, limit: float, room: int) -> int:
         size = sum(_most_bytes(patch, graph, node, name) for name in outputs)
         freed = [name for name in node.reads if is_constant and patch.only_reader(graph, name)]
         freed_bytes = sum(_bytes(patch.type(graph, name)) for name in freed)
-        is_free = node.op == "Constant" or size <= freed_bytes
+        is_free = node.operator == "Constant" or size <= freed_bytes
         if size <= MAX_TENSOR_BYTES and (is_free or (size <= limit and size - freed_bytes <= room)):
-            room -= 0 if node.op == "Constant" else int(size) - freed_bytes
+            room -= 0 if node.operator == "Constant" else int(size) - freed_bytes
             folded.append(node)
             made.update(outputs)
             told.update({} if known is None else {outputs[0]: known})
@@ -90,7 +90,7 @@ def _most_bytes(patch: Patch, graph: Graph, node: Node, output: str) -> float:
     if kind.is_static:
         return _bytes(kind)
     source = patch.type(graph, node.inputs[0]) if node.inputs else TensorType()
-    if node.op in ("NonZero", "Unique", "Compress", "Slice", "Reshape") and source.is_static:
+    if node.operator in ("NonZero", "Unique", "Compress", "Slice", "Reshape") and source.is_static:
         return 8 * max(len(source.shape or ()), 1) * int(source.size or 0)
     return float("inf")  # until a later round knows the values that settle it
 
@@ -103,8 +103,8 @@ def _replace_by_values(patch: Patch, graph: Graph, folded: list[Node], told: Map
         for name in node.outputs
         if name in graph.output_names or any(reader not in gone for reader in graph.consumers.get(name, ()))
     ]
-    literal = {name for node in folded if node.op == "Constant" for name in node.outputs}
-    run = [node for node in folded if node.op != "Constant" and node.outputs[0] not in told]
+    literal = {name for node in folded if node.operator == "Constant" for name in node.outputs}
+    run = [node for node in folded if node.operator != "Constant" and node.outputs[0] not in told]
     made = {name for node in run for name in node.outputs}
     given = dict(told)
     if graph is not patch.document.graph:  # a run finds the main graph's constants by itself

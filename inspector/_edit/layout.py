@@ -31,7 +31,9 @@ def set_layout(patch: Patch, tensor: str, layout: str, /) -> None:
     perm = inverse(change) if is_input else change
     neighbours = graph.consumers.get(tensor, []) if is_input else [graph.producers[tensor]]
     for node in neighbours:
-        if permutation(patch, graph, node) == perm or (change != to_last and node.op in ("Conv", "ConvTranspose")):
+        if permutation(patch, graph, node) == perm or (
+            change != to_last and node.operator in ("Conv", "ConvTranspose")
+        ):
             raise NothingToDo(f"{tensor!r} is {layout} already, as {node} shows.")
     inner = patch.fresh_tensor(f"{tensor}_inner")
     ends = ([tensor], [inner]) if is_input else ([inner], [tensor])

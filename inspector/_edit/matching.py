@@ -144,7 +144,7 @@ class Matching:
         def offer(old: Node | None, new: Node | None) -> None:
             if old in free_old and new in free_new and old and new and old not in self.nodes and new not in self._taken:
                 is_in_place = any(self.tensors.get(name) in new.inputs for name in old.inputs if name)
-                if old.op == new.op or (not same_op and is_in_place):
+                if old.operator == new.operator or (not same_op and is_in_place):
                     self._pair(old, new)
 
         def readers(old: str, new: str) -> None:

@@ -72,7 +72,7 @@ def _implied(node: Node, values: Mapping[str, Any], kinds: Mapping[str, str]) ->
     if "auto_pad" in kinds:
         cleared += ["pads"] if "auto_pad" in given and str(values["auto_pad"]) != "NOTSET" else []
         cleared += ["auto_pad"] if "pads" in given and node.attributes.get("auto_pad", "NOTSET") != "NOTSET" else []
-    if node.op == "Constant" and given:
+    if node.operator == "Constant" and given:
         cleared += node.attributes
     return {name: None for name in cleared if name not in values}
 
@@ -89,7 +89,9 @@ def _with_attribute(patch: Patch, node: Node, name: str, value: Any, kind: str) 
         keep_type = isinstance(old, TensorProto) and not isinstance(value, np.ndarray)
         array = typed_array(value, [old.data_type] if keep_type else [], f"{node}: {name}")  # type: ignore[union-attr]
         new = [
-            helper.make_attribute(name, patch.stored("", array.reshape(-1) if node.op == "ConstantOfShape" else array))
+            helper.make_attribute(
+                name, patch.stored("", array.reshape(-1) if node.operator == "ConstantOfShape" else array)
+            )
         ]
     else:
         is_type_name = kind == "int" and name in TYPE_ATTRIBUTES and isinstance(value, str)
@@ -104,7 +106,7 @@ def _with_attribute(patch: Patch, node: Node, name: str, value: Any, kind: str) 
 
 def _with_training_outputs(patch: Patch, graph: Graph, node: Node) -> Node:
     """BatchNormalization has its running statistics as outputs in training mode, and only then."""
-    if node.op != "BatchNormalization":
+    if node.operator != "BatchNormalization":
         return node
     if node.attributes.get("training_mode"):
         added = [patch.fresh_tensor(f"{node.outputs[0]}_running_{name}") for name in ("mean", "var")]

@@ -25,7 +25,7 @@ _SUCCESSORS = {"Upsample": "Resize", "Scatter": "ScatterElements"}
 
 
 def upsample_to_resize(patch: Patch) -> None:
-    if any((node.op, node.domain) == ("Upsample", "") for node in patch.document.nodes.values()):
+    if any(node.operator == "Upsample" for node in patch.document.nodes.values()):
         set_opset(patch, max(patch.document.opsets.get("", 0), 11))  # from 11 on, attributes state the rounding
 
 

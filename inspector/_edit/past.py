@@ -53,7 +53,7 @@ class Past:
         self._removed.update(edit.args[0] for edit in edits if edit.method == "remove")
 
     def remaining(self, edit: Edit, document: Document) -> Edit | None:
-        """The edit without the targets that earlier ones did away with. None if that leaves it none."""
+        """The edit without the targets that earlier edits removed, or None if no target is left."""
         names = targets_of(edit) if self else ()
         left = tuple(name for name in names if not self._is_gone(edit, name, document))
         if left == names:
@@ -74,7 +74,7 @@ class Past:
         return name in self._node_names or (takes_weights and name in self._tensor_names)
 
     def following(self, edit: Edit, tensor: str, document: Document) -> Edit | None:
-        """The edit with a tensor that is gone replaced by the one that now stands for it, if one does."""
+        """The edit with a tensor that is gone replaced by its successor, or None if it has none."""
         successor = self._successor(tensor, document) if isinstance(tensor, str) else None
         if successor is None or edit.method not in ("insert", "insert_before", "replace", "set_input"):
             return None

@@ -120,7 +120,7 @@ class Patch:
             return owner is not None
         node = owner.producers.get(tensor)
         is_literal = node is not None and not any(attribute.ref_attr_name for attribute in node.proto.attribute)
-        return node is not None and is_literal and (node.op, node.domain) == ("Constant", "")
+        return node is not None and is_literal and node.operator == "Constant"
 
     def constant(self, graph: Graph, tensor: str) -> np.ndarray | None:
         owner = self.owner(graph, tensor)

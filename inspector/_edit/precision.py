@@ -70,7 +70,7 @@ def _positions(patch: Patch, graph: Graph, node: Node, old: int, new: int) -> tu
     schema = onnx_schema(node.op, node.domain, patch.opset(graph, node.domain))
     types = [[patch.type(graph, name) for name in side] for side in (node.inputs, node.outputs)]
     is_known = all(kind.elem_type and not kind.container for name, kind in zip(node.inputs, types[0]) if name)
-    if schema is None or node.bodies or node.op in ("Constant", "BitCast") or not is_known or not schema.inputs:
+    if schema is None or node.bodies or node.operator in ("Constant", "BitCast") or not is_known or not schema.inputs:
         return None
     wanted = f"tensor({TensorProto.DataType.Name(new).lower()})"
 
@@ -79,7 +79,7 @@ def _positions(patch: Patch, graph: Graph, node: Node, old: int, new: int) -> tu
         return {at: formal.type_str for at, formal in each if wanted in formal.types and formal.name != "roi"}
 
     inputs, outputs = changing(schema.inputs, types[0]), changing(schema.outputs, types[1])
-    if node.op != "Cast":  # whose attribute says what it makes
+    if node.operator != "Cast":  # whose attribute says what it makes
         outputs = {at: variable for at, variable in outputs.items() if variable in inputs.values()}
     is_tied = not any(kind.container for kind in types[1]) and "quantize" not in node.op.lower()
     return ([*inputs], [*outputs]) if is_tied and (inputs or outputs) else None
@@ -107,7 +107,7 @@ class _Retyping:
         for node, (reads, writes) in self._nodes.items():
             inputs = [self._operand(name, node) if at in reads else name for at, name in enumerate(node.inputs)]
             outputs = [self._result(name, node) if at in writes else name for at, name in enumerate(node.outputs)]
-            values = {"to": self._new} if node.op == "Cast" and writes else {}
+            values = {"to": self._new} if node.operator == "Cast" and writes else {}
             patch.replace(node, *with_values(patch, graph, node.rewired(inputs, outputs), values))
 
     def _is_needed_as_it_was(self, tensor: str) -> bool:
@@ -137,7 +137,7 @@ class _Retyping:
             patch.set_constant(graph, tensor, value)
             patch.undeclare(graph, tensor)
             return tensor
-        if producer and producer.op == "Cast" and patch.type(graph, producer.inputs[0]).elem_type == self._new:
+        if producer and producer.operator == "Cast" and patch.type(graph, producer.inputs[0]).elem_type == self._new:
             return self._converted.get(producer.inputs[0], producer.inputs[0])
         cast = patch.make("Cast", [tensor], stem, reader, {"to": self._new})
         patch.insert(graph, producer, cast)
@@ -153,7 +153,7 @@ class _Retyping:
         patch.insert(graph, node, patch.make("Cast", [name], [tensor], node, {"to": self._old}))
         for reader in graph.consumers.get(tensor, ()) if self._new == SINGLE else ():
             # A reader that widens the value again gets it without the trip through float16.
-            if reader.op == "Cast" and reader.attributes.get("to") == SINGLE and reader not in self._nodes:
+            if reader.operator == "Cast" and reader.attributes.get("to") == SINGLE and reader not in self._nodes:
                 patch.replace(reader, reader.rewired([name]))
         return name
 
@@ -179,8 +179,8 @@ def _narrow_end(patch: Patch, name: str) -> None:
     patch.adopt_graph(**{side: tuple(narrowed)})
     graph = patch.document.graph
     widening = graph.producers.get(wide)
-    if widening and widening.op == "Cast" and patch.type(graph, widening.inputs[0]).elem_type == HALF:
+    if widening and widening.operator == "Cast" and patch.type(graph, widening.inputs[0]).elem_type == HALF:
         for reader in graph.consumers[wide]:
-            if reader.op == "Cast" and reader.attributes.get("to") == HALF:
+            if reader.operator == "Cast" and reader.attributes.get("to") == HALF:
                 patch.bypass(reader, widening.inputs[0])
         patch.commit()

@@ -35,7 +35,15 @@ def save_recipe(edits: Iterable[Edit], path: str | os.PathLike[str]) -> Path:
 
 
 def load_recipe(path: str | os.PathLike[str]) -> tuple[Edit, ...]:
-    """The edits in a file that `Editor.save_recipe` wrote, for `Editor.apply`."""
+    """Read the edits in a file that `Editor.save_recipe` wrote. No code in the file is run.
+
+    Args:
+        path: The recipe's JSON file.
+
+    Example:
+        >>> editor = oi.Editor("next_export.onnx")
+        >>> editor.apply(oi.load_recipe("fix.json"))
+    """
     file = user_path(path)
     advice = "Editor.save_recipe writes one."
     try:

@@ -28,7 +28,7 @@ def drop_softmax(patch: Patch, names: Any = None, /) -> None:
 
 def _only_ranks(patch: Patch, graph: Graph, node: Node) -> bool:
     """Whether the node is a Softmax of which only the place of the maximum is used."""
-    if node.op not in ("Softmax", "LogSoftmax") or node.domain or len(node.inputs) != 1 or len(node.outputs) != 1:
+    if node.operator not in ("Softmax", "LogSoftmax") or len(node.inputs) != 1 or len(node.outputs) != 1:
         return False
     is_per_axis = (patch.opset(graph) or 0) >= 13
     axis, shape = node.attributes.get("axis", -1 if is_per_axis else 1), patch.type(graph, node.inputs[0]).shape
@@ -47,9 +47,7 @@ def _only_ranks(patch: Patch, graph: Graph, node: Node) -> bool:
                 seen.add(reader)
                 pending.append((reader.outputs[0], {at for at, source in enumerate(perm) if source in axes}))
             elif (
-                (reader.op, reader.domain) != ("ArgMax", "")
-                or not isinstance(over, int)
-                or (over % rank if rank else over) not in axes
+                reader.operator != "ArgMax" or not isinstance(over, int) or (over % rank if rank else over) not in axes
             ):
                 return False
     return True

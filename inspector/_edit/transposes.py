@@ -122,17 +122,22 @@ def _broadcasts_anyhow(patch: Patch, graph: Graph, name: str, rank: int) -> bool
 def _attributes_without(patch: Patch, graph: Graph, node: Node, perm: Permutation) -> dict[str, int] | None:
     """What the node needs to work on its input as that was before the permutation. None if it cannot."""
     opset = patch.opset(graph) or 0
-    if node.domain or len(node.outputs) != 1 or "broadcast" in node.attributes or (node.op == "PRelu" and opset < 7):
+    if (
+        node.domain
+        or len(node.outputs) != 1
+        or "broadcast" in node.attributes
+        or (node.operator == "PRelu" and opset < 7)
+    ):
         return None
-    if node.op not in SOFTMAXES:
-        return {} if node.op in _ELEMENTWISE else None
+    if node.operator not in SOFTMAXES:
+        return {} if node.operator in _ELEMENTWISE else None
     axis = node.attributes.get("axis", -1 if opset >= 13 else 1)
     if not isinstance(axis, int) or not -len(perm) <= axis < len(perm):
         return None
     if opset >= 13:
         return {"axis": perm[axis]}
     axis %= len(perm)  # the older operator works on all axes from this one on
-    trailing = perm[axis:] if node.op == "Hardmax" else tuple(sorted(perm[axis:]))
+    trailing = perm[axis:] if node.operator == "Hardmax" else tuple(sorted(perm[axis:]))
     return {"axis": axis} if trailing == tuple(range(axis, len(perm))) else None
 
 

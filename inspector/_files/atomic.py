@@ -118,8 +118,8 @@ def check_target(target: Path, kind: Kind | None = None) -> None:
     if not os.path.isdir(target.parent):
         raise InspectorError(f"Cannot write {target}: there is no folder {target.parent}. Create it first.")
     if os.path.exists(target) and not os.path.isfile(target):
-        kind = "a folder" if os.path.isdir(target) else "not a regular file"
-        raise InspectorError(f"Cannot write {target}: it is {kind}. Give the name of a file.")
+        what = "a folder" if os.path.isdir(target) else "not a regular file"
+        raise InspectorError(f"Cannot write {target}: it is {what}. Give the name of a file.")
     if os.path.isfile(target) and not os.path.islink(target) and not os.access(target, os.W_OK):
         raise InspectorError(f"Cannot write {target}: it is read-only. Choose another name.")
 

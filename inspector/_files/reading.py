@@ -92,10 +92,12 @@ def read_weightless(file: IO[bytes], size: int) -> ModelProto:
     try:
         return ModelProto.FromString(bytes(data))
     except DecodeError as error:
-        if "depth" in str(error).lower():
-            check_nesting(MAX_NESTING + 1)
         if "memory" in str(error).lower():
             raise MemoryError from error
+        if "depth" in str(error).lower():
+            check_nesting(MAX_NESTING + 1)
+        # Older protobuf does not say that the nesting is at fault. A walk over every field raises if it is.
+        Rewriter(file, lambda field: True, lambda fields: None).pieces(size)
         raise Malformed from error
 
 

@@ -9,4 +9,4 @@ _RANDOM = frozenset(
 
 def draws(node: Node) -> bool:
     """Whether the node always gives random values. Dropout does so only in training mode, and is not counted."""
-    return node.op in _RANDOM and not node.domain
+    return node.operator in _RANDOM

@@ -42,10 +42,20 @@ def lint(
     ignore: str | Iterable[str] = (),
     runtime: Runtime | None = None,
 ) -> Lint:
-    """Find what is invalid, doubtful or wasteful in a model, and what a target runtime would make of it.
+    """Find what is invalid, risky or wasteful in a model, and what a target runtime would not accept.
 
-    `target` is "barracuda", "coreml", "nnapi", "onnxruntime", "tensorrt" or the path of a target file. Each fix is
-    measured on `inputs`, or on made-up ones; with `measure=False` the model is not run. `ignore` takes rule ids.
+    Args:
+        model: A path, a `Model`, or anything else that `oi.load` takes.
+        target: "barracuda", "coreml", "nnapi", "onnxruntime", "tensorrt", or the path of a target file.
+        inputs: The inputs on which each fix is measured. Left out, they are made up.
+        measure: With False nothing is run: fixes are not measured, and onnxruntime is not asked what it refuses.
+        ignore: The ids of rules to leave out.
+        runtime: How the model is run to measure the fixes.
+
+    Example:
+        >>> result = oi.lint("model.onnx", target="tensorrt")
+        >>> editor = oi.Editor(result.model)
+        >>> editor.apply(result.safe_fixes)
     """
     ignored = _checked_ids(ignore)
     wanted = None if target is None else load_target(target)

@@ -132,14 +132,18 @@ class Meter:
         return [*self._effects(fixes[: len(fixes) // 2]), *self._effects(fixes[len(fixes) // 2 :])]
 
     def effect(self, edits: Iterable[Edit], *, whole: bool = True) -> Effect | None:
-        """Without `whole`, None unless the edits leave every value as it is."""
+        """With `whole=False` only the edited nodes run, and the result is None if any of their values change."""
         try:
             after = Subject(apply_edits(self.subject.model, edits))
         except Cancelled:
             raise
         except InspectorError as error:
             reason = re.sub(r"^.*?(would break the model|does not fit)\. | Nothing was \w+\.$", "", str(error))
-            return Effect(None, f"Changing just that would not work: {reason}", is_valid=False) if whole else None
+            return (
+                Effect(None, f"No fix is offered, because it would not work: {reason}", is_valid=False)
+                if whole
+                else None
+            )
         changed = self._changed_nodes(after.document)
         if not changed and after.graph.output_names == self.subject.graph.output_names:
             return Effect(False, "The fix changes no computation.")
@@ -210,7 +214,7 @@ class Meter:
             return None
         affected = {*changed, *graph.downstream(name for node in changed for name in node.outputs)}
         nodes = [node for node in graph.ordered if node in affected]
-        if any(map(edited.is_random, nodes)) and not self._ends_chance(edited, changed):
+        if any(map(edited.is_random, nodes)) and not self._ends_randomness(edited, changed):
             raise _Unmeasurable("the outputs differ from run to run")
         outputs = [name for name in graph.output_names if graph.producers.get(name) in affected]
         far = execute(after, values, nodes=nodes, keep=outputs, runtime=self.runtime)
@@ -222,7 +226,7 @@ class Meter:
             return Effect(None, f"{origin}: the fix changes {moved[0]!r}, though {movement}. Other inputs may show it.")
         return Effect(not movement.within_rounding, f"{origin}: with the fix, {movement}.")
 
-    def _ends_chance(self, edited: Subject, changed: list[Node]) -> bool:
+    def _ends_randomness(self, edited: Subject, changed: list[Node]) -> bool:
         """Whether the fix switches off a Dropout, and so is meant to move the outputs."""
         pairs = ((self.subject.document.nodes.get(node.name, node), node) for node in changed)
         return any(self.subject.is_random(old) and not edited.is_random(new) for old, new in pairs)

@@ -21,12 +21,12 @@ _SHOWN_PER_RULE = 3
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Lint:
-    """What is invalid, doubtful or wasteful in a model, worst first."""
+    """What is invalid, risky or wasteful in a model, worst first."""
 
     model: Model
     findings: tuple[Finding, ...]
     target: str | None = None  # its name and version
-    partitions: int | None = None  # for a target that falls back to the CPU: the pieces that it would run
+    partitions: int | None = None  # for a target that falls back to the CPU: how many partitions it would run
     notes: tuple[str, ...] = ()
 
     @property
@@ -36,6 +36,7 @@ class Lint:
 
     @property
     def summary(self) -> str:
+        """How many findings there are of each severity, and how many have a safe fix."""
         counts = Counter(finding.severity for finding in self.findings)
         parts = [f"{counts[s]:,} {s}{'s' * (counts[s] > 1 and s != 'info')}" for s in SEVERITIES if counts[s]]
         safe = sum(bool(finding.fix) and finding.changes_outputs is False for finding in self.findings)
@@ -57,6 +58,7 @@ class Lint:
         return frame(rows, ("finding", "rule", "severity", "node", "message", "fix", "changes_outputs"))
 
     def to_dict(self) -> dict[str, Any]:
+        """The summary and the findings in JSON's types."""
         return plain({name: getattr(self, name) for name in ("summary", "target", "partitions", "notes", "findings")})
 
     def __repr__(self) -> str:

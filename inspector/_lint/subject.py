@@ -54,7 +54,7 @@ class Subject:
         return self.value(node.inputs[position], node) if position < len(node.inputs) else UNKNOWN
 
     def is_random(self, node: Node) -> bool:
-        if node.op == "Dropout" and any(node.inputs[2:]):
+        if node.operator == "Dropout" and any(node.inputs[2:]):
             training, ratio = self.input(node, 2).constant, self.input(node, 1).constant
             return (training is None or bool(training.any())) and (ratio is None or bool(ratio.any()))
         return draws(node)
@@ -70,7 +70,7 @@ class Subject:
             for node in graph.ordered:
                 for body in node.bodies.values():
                     visit(body)
-                if node.op in _MEASURING and not (through_shapes and self._has_dynamic_result(node)):
+                if node.operator in _MEASURING and not (through_shapes and self._has_dynamic_result(node)):
                     continue
                 is_opaque = node.domain not in ("", "ai.onnx.ml", "com.microsoft") and not node.inputs
                 if is_opaque or self.is_random(node) or not reached.isdisjoint(node.reads):
@@ -81,7 +81,7 @@ class Subject:
 
     @cached_property
     def from_values(self) -> frozenset[str]:
-        """The tensors that depend on the values of an input, or on chance."""
+        """The tensors that depend on the values of an input, or on random numbers."""
         return self._reached(through_shapes=False)
 
     @cached_property
@@ -90,7 +90,7 @@ class Subject:
         return self._reached(through_shapes=True)
 
     def is_constant(self, tensor: str, node: Node) -> bool:
-        """False also where that cannot be told."""
+        """False if that is not known."""
         return self.value(tensor, node).constant is not None or not (
             node in self._in_functions or tensor in self.varying
         )

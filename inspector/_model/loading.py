@@ -27,8 +27,15 @@ def load(
 ) -> Model:
     """Open a model without reading its weights.
 
-    `shapes` sets inputs' shapes, and `dims` the sizes of named axes. `data_folder` is a folder besides the model's own
-    in which its external weights may lie.
+    Args:
+        source: A path, an `onnx.ModelProto`, a `Model`, bytes, a binary file, or what `torch.onnx.export` returned.
+        shapes: New shapes for inputs, by name.
+        dims: Sizes for named axes.
+        data_folder: A folder, besides the model's own, that holds its external weights.
+
+    Example:
+        >>> model = oi.load("model.onnx", dims={"batch": 8})
+        >>> model.nodes(op="Conv")
     """
     folder = None if data_folder is None else user_path(data_folder)
     if folder and not os.path.isdir(folder):

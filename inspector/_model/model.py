@@ -71,7 +71,7 @@ class Model:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
-        """What makes the model invalid. `oi.lint` looks further."""
+        """What makes the model invalid. `oi.lint` checks more."""
         return (*self._storage_findings, *self._shapes.findings)
 
     @cached_property
@@ -89,7 +89,8 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Path:
         """Write the model, and return the full path. A save that fails leaves what was there before.
 
-        Weights stay inside or outside the file as they were, and go outside past 2 GB. `external_data` decides instead.
+        By default, weights stay inside or outside the file as they were, and go outside past 2 GB.
+        `external_data=True` puts them into a file beside the model, and False puts them inside.
         """
         target = user_path(path)
         write_file(self._document, target, external_data)

@@ -33,7 +33,7 @@ def node_table(document: Document, op: str | Iterable[str] | None) -> pd.DataFra
     rows = [
         (node.name, node.op, module_path(node), node.inputs, node.outputs, shown_attributes(document, node))
         for node in document.nodes.values()
-        if wanted is None or node.op in wanted
+        if wanted is None or node.op in wanted or node.operator in wanted
     ]
     return frame(rows, ("name", "op", "module", "inputs", "outputs", "attributes"))
 

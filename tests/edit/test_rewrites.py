@@ -6,6 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import inspector as oi
+from inspector._runtime.worker.versions import newest
 from tests.edit.checks import assert_outputs_kept, editor_of, normal, ops, run
 
 seeded = settings(derandomize=True, deadline=None, max_examples=40, database=None)
@@ -94,7 +95,7 @@ def test_upsample_to_resize(scale, mode, opset):
 
 
 @seeded
-@given(opsets=st.lists(st.integers(9, 23), min_size=1, max_size=3))
+@given(opsets=st.lists(st.integers(9, min(23, newest(""))), min_size=1, max_size=3))
 def test_set_opset_up_and_down(opsets):
     editor = editor_of(
         f"""g (float[1,4,6,6] x) => ({ANY} y, {ANY} r) {{

@@ -96,6 +96,10 @@ def test_a_buffer_that_was_just_written():
 
 @pytest.mark.parametrize("suffix", [".onnxtxt", ".txtpb", ".json"])
 def test_text_formats(suffix, tmp_path):
+    if suffix == ".onnxtxt" and "0.123456789" not in onnx.printer.to_text(parse("g () => (w) {}", w=0.123456789)):
+        with pytest.raises(oi.InspectorError, match="without loss"):  # this onnx prints too few digits
+            oi.load(dense()).save(tmp_path / f"m{suffix}")
+        return
     path = oi.load(dense()).save(tmp_path / f"m{suffix}")
     assert "LeakyRelu" in path.read_text()
     for source in (path, path.read_bytes()):

@@ -46,8 +46,10 @@ def test_other_axes_stay_symbolic():
 
 
 def test_sums_of_names_are_worked_out():
-    text = 'g (float[past] a, float[seq] b, float["past + seq"] m) => (float[?] y) { y = Concat<axis=0>(a, b, m) }'
-    assert declared(oi.load(parse(text), dims={"past": 3, "seq": 2}))["m"] == (5,)
+    text = "g (float[past] a, float[seq] b, float[total] m) => (float[?] y) { y = Concat<axis=0>(a, b, m) }"
+    proto = parse(text)
+    proto.graph.input[2].type.tensor_type.shape.dim[0].dim_param = "past + seq"
+    assert declared(oi.load(proto, dims={"past": 3, "seq": 2}))["m"] == (5,)
 
 
 def test_wrong_declarations_do_not_outlive_binding():

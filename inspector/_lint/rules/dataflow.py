@@ -13,14 +13,14 @@ _EVAL = "Call module.eval() before the export."
 def training_mode(subject: Subject) -> Iterator[Finding]:
     for graph in subject.document.graphs():
         for node in graph.nodes:
-            if node.domain or node.op not in ("Dropout", "BatchNormalization") or node.name in subject.broken:
+            if node.operator not in ("Dropout", "BatchNormalization") or node.name in subject.broken:
                 continue
             extras = [name for name in node.outputs[1:] if name in graph.consumers or name in graph.output_names]
-            if node.op == "Dropout" and subject.is_random(node) and subject.input(node, 2).constant is not None:
+            if node.operator == "Dropout" and subject.is_random(node) and subject.input(node, 2).constant is not None:
                 message = f"{node} is in training mode, so it zeroes other values in each run. {_EVAL}"
                 fix = Edit("set_attributes", (node.name,), {"training_mode": False})
                 yield Finding("training_mode", "warning", node.name, message, (fix,))
-            elif node.op != "Dropout" and (node.attributes.get("training_mode") == 1 or any(node.outputs[1:])):
+            elif node.operator != "Dropout" and (node.attributes.get("training_mode") == 1 or any(node.outputs[1:])):
                 message = f"{node} is in training mode: it uses each batch's statistics, not the stored ones. {_EVAL}"
                 off = {"training_mode": 0} if "training_mode" in node.attributes else {}
                 fixes = (Edit("set_attributes", (node.name,), off),) if off and not extras else ()

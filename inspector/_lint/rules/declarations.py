@@ -71,7 +71,7 @@ def _working_sizes(have: Size, want: Size, name: str) -> range:
 
 
 def _only_size(have: Size, want: Size, name: str) -> int | None:
-    """The size at the export, as far as it can be told: strides round up, so it is the largest that works."""
+    """The likely size at the export. Strides round up, so it is the largest size that works."""
     sizes = _working_sizes(have, want, name)
     return sizes[-1] if sizes else None
 

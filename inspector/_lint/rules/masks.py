@@ -40,7 +40,7 @@ class _Patterns:
     def _of(self, name: str, depth: int = 0) -> np.ndarray | None:
         subject, node = self._subject, self._graph.producers.get(name)
         array = subject.value(name).constant
-        if array is None and (node is None or node.op == "Constant"):
+        if array is None and (node is None or node.operator == "Constant"):
             size = subject.model._type(name).nbytes
             try:
                 if isinstance(size, int) and size <= _LARGEST_READ:
@@ -54,18 +54,18 @@ class _Patterns:
         return np.asarray(array.flat[0]) if (array == array.flat[0]).all() else array
 
     def _computed(self, node: Node, depth: int) -> np.ndarray | None:
-        if node.op == "ConstantOfShape":
+        if node.operator == "ConstantOfShape":
             fill = node.attributes.get("value")
             return np.zeros(1) if fill is None else self._subject.document.array(fill)
-        if node.op == "Cast":
+        if node.operator == "Cast":
             array = self.of(node.inputs[0], depth)
             dtype = numpy_dtype(self._subject.value(node.outputs[0]).elem)
             return None if array is None or dtype is None else array.astype(dtype)
-        if node.op in _SAME_VALUES.split():
+        if node.operator in _SAME_VALUES.split():
             array = self.of(node.inputs[0], depth)
-            keeps_pattern = node.op in ("Expand", "Identity", "Unsqueeze")
+            keeps_pattern = node.operator in ("Expand", "Identity", "Unsqueeze")
             return array if array is not None and (keeps_pattern or array.ndim == 0) else None
-        if node.op in _ELEMENTWISE:
+        if node.operator in _ELEMENTWISE:
             arrays = [array for name in node.inputs if (array := self.of(name, depth)) is not None]
             if len(arrays) == len(node.inputs) and sum(array.ndim > 0 for array in arrays) <= 1:
                 return np.asarray(_ELEMENTWISE[node.op](*arrays))  # type: ignore[operator]
@@ -75,15 +75,17 @@ class _Patterns:
 def _hidden_places(subject: Subject, graph: Graph, node: Node, patterns: _Patterns) -> tuple[str, np.ndarray] | None:
     """The node's constant mask, and where it hides the values that come from an input."""
     live = [name in subject.from_values for name in node.inputs]
-    if sum(live) != 1 or (node.op == "Where" and live[0]):
+    if sum(live) != 1 or (node.operator == "Where" and live[0]):
         return None
-    name = node.inputs[0 if node.op == "Where" else live.index(False)]
-    if node.op == "Add" and not any(reader.op == "Softmax" for reader in graph.consumers.get(node.outputs[0], ())):
+    name = node.inputs[0 if node.operator == "Where" else live.index(False)]
+    if node.operator == "Add" and not any(
+        reader.operator == "Softmax" for reader in graph.consumers.get(node.outputs[0], ())
+    ):
         return None
     mask = patterns.of(name)
     if mask is None:
         return None
-    if node.op == "Where":
+    if node.operator == "Where":
         return name, ~mask if live[1] else mask
     if not is_float(mask.dtype) or not ((mask == 0) | (mask <= _MASKING)).all():
         return None

@@ -42,7 +42,9 @@ class _Weight:
 
 def _weights(subject: Subject) -> Iterator[_Weight]:
     for graph in subject.document.graphs():
-        constants = ((node.outputs, node.attributes.get("value")) for node in graph.nodes if node.op == "Constant")
+        constants = (
+            (node.outputs, node.attributes.get("value")) for node in graph.nodes if node.operator == "Constant"
+        )
         held = [(names[0], value) for names, value in constants if names and isinstance(value, TensorProto)]
         for name, proto in (*graph.initializers.items(), *held):
             if element_bits(proto.data_type):
@@ -78,7 +80,7 @@ def scan_weights(subject: Subject) -> Iterator[Finding]:
         if is_float(head.dtype):
             if finding := _nonfinite(weight, head, chunks):
                 yield finding
-            elif any(node.op in _LAYERS for node in weight.readers) and len(weight.proto.dims) > 1:
+            elif any(node.operator in _LAYERS for node in weight.readers) and len(weight.proto.dims) > 1:
                 layers.append((weight, fresh_scheme(head, tuple(weight.proto.dims))))
     yield from _fresh(layers)
     for candidates in alike.values():
@@ -123,7 +125,7 @@ def _before_softmax(weight: _Weight) -> bool:
     for _ in range(6):
         if any(node.op in ("Softmax", "LogSoftmax", "Attention") for node in nodes):
             return True
-        outputs = [name for node in nodes[:50] if node.op not in _LAYERS for name in node.outputs]
+        outputs = [name for node in nodes[:50] if node.operator not in _LAYERS for name in node.outputs]
         nodes = [reader for name in outputs for reader in weight.graph.consumers.get(name, ())]
     return False
 
@@ -152,10 +154,10 @@ def _fresh(layers: list[tuple[_Weight, str | None]]) -> Iterator[Finding]:
 
 
 def _is_inner(weight: _Weight) -> bool:
-    """Whether layers lie before and after it. It is a first or a last layer that fine-tuning replaces."""
+    """Whether it has layers before and after it. Fine-tuning replaces only first and last layers."""
     graph, node = weight.graph, weight.readers[0]
     sides = graph.upstream(node.inputs[:1]), graph.downstream(node.outputs)
-    return all(any(other.op in _LAYERS and other is not node for other in side) for side in sides)
+    return all(any(other.operator in _LAYERS and other is not node for other in side) for side in sides)
 
 
 def _duplicates(subject: Subject, candidates: list[_Weight]) -> Iterator[Finding]:

@@ -46,7 +46,7 @@ def check_target(subject: Subject, target: Target) -> Iterator[Finding]:
 
 def is_folded(subject: Subject, node: Node) -> bool:
     """Whether onnxruntime turns the node into a constant before it hands out the graph."""
-    return node.op == "Constant" or all(subject.is_constant(name, node) for name in node.outputs if name)
+    return node.operator == "Constant" or all(subject.is_constant(name, node) for name in node.outputs if name)
 
 
 def _whole_model(subject: Subject, target: Target) -> Iterator[Finding]:
@@ -65,7 +65,7 @@ def _whole_model(subject: Subject, target: Target) -> Iterator[Finding]:
             if not (kind := subject.model._type(name)).is_static:
                 message = (
                     f"The input {name!r} is {kind}, and {target} takes only fixed sizes. "
-                    "Fix them with Editor.set_input_shapes; all other findings suppose that you do."
+                    "Fix them with Editor.set_input_shapes; the other findings assume that you do."
                 )
                 yield Finding("dynamic_shape", "info" if target.falls_back else "error", None, message)
 
