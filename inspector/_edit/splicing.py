@@ -92,7 +92,8 @@ def _without(patch: Patch, replaced: Collection[str], part: Graph) -> Graph:
     needed = tuple(ValueInfoProto(name=name) for name in part.input_names if name in part.consumers)
     rest = without_weights(graph.substituted(rewired), set(replaced))
     rest = sweep(replace(rest, outputs=(*graph.outputs, *needed)), lambda node: not read.isdisjoint(node.outputs), read)
-    return replace(rest, outputs=graph.outputs)
+    alive = defined_names(rest).union(replaced)  # a stale declaration must not attach to a tensor of the part
+    return replace(rest, outputs=graph.outputs, value_info=tuple(v for v in rest.value_info if v.name in alive))
 
 
 def _with_free_names(part: Graph, host: Graph, replaced: Collection[str]) -> Graph:
@@ -104,7 +105,7 @@ def _with_free_names(part: Graph, host: Graph, replaced: Collection[str]) -> Gra
         if name in host.initializers and name not in overridable and host.initializers[name] == weight
     }
     part = without_weights(part, shared)
-    used = {value.name for value in host.value_info}.union(host.free_names, *map(defined_names, host.graphs()))
+    used = set(host.free_names).union(*map(defined_names, host.graphs()))
     clashes = (defined_names(part) & used).difference(part.input_names, replaced)
     taken = used.union(*map(defined_names, part.graphs()))
     return with_tensors_renamed(part, {name: unused_name(name, taken) for name in sorted(clashes)})

@@ -18,16 +18,17 @@ from inspector._graph.binding import bind
 from inspector._graph.document import Document
 from inspector._graph.graph import Node
 from inspector._graph.types import TensorType, is_float, numpy_dtype
+from inspector._lint.subject import Subject
+from inspector._lint.targets.kernels import missing_kernel
 from inspector._model.model import Model
-from inspector._runtime.backends.protocol import FailureKind
-from inspector._runtime.options import Runtime
+from inspector._runtime.backends.protocol import Complaint, FailureKind
+from inspector._runtime.options import CPU_ONLY, Runtime
 from inspector._runtime.process import Clock, RunFailed, ask
 from inspector._runtime.segments import pack_whole
 
 REFUSED = "refused_by_onnxruntime"
 _RUNTIME = Runtime(threads=1, timeout=10, optimize=False)
-# What it merely lacks, such as a kernel for a type, is for the target "onnxruntime" to report.
-_REFUSALS = (FailureKind.INVALID, FailureKind.FAILED, FailureKind.CRASHED)
+_REFUSALS = (FailureKind.INVALID, FailureKind.UNSUPPORTED, FailureKind.FAILED, FailureKind.CRASHED)
 _MOST_PROBES = 500  # a few seconds in all. Real models have a few dozen distinct nodes
 _SETTING_SIZE = 64  # a constant up to this size may be a setting, such as pads or bounds, and keeps its value
 _ANY_VALUES = {"Add", "BatchNormalization", "Conv", "Div", "Gemm", "LayerNormalization", "MatMul", "Mul", "Sub"}
@@ -38,7 +39,8 @@ _SMALL_SIZE, _LARGE_SIZES = 12, (3840, 480, 96, 24)
 
 def refusals(model: Model, nodes: Iterable[Node] | None = None) -> Iterator[Finding]:
     """A warning for each of these nodes (default: all outside functions) that onnxruntime refuses."""
-    known = {node: None for graph in model._document.graph.graphs() for node in graph.nodes}
+    subject = Subject(model)
+    known = {node: None for graph in subject.graphs for node in graph.nodes}
     broken = {finding.node for finding in model._shapes.findings if finding.severity == "error"}
     alike: dict[tuple[object, ...], list[Node]] = {}
     for node in known if nodes is None else (node for node in nodes if node in known):
@@ -46,10 +48,15 @@ def refusals(model: Model, nodes: Iterable[Node] | None = None) -> Iterator[Find
             alike.setdefault(key, []).append(node)
     for done, group in enumerate(list(alike.values())[:_MOST_PROBES]):
         report("Asking onnxruntime", done, min(len(alike), _MOST_PROBES))
-        if reason := _reason(_probe(model, group[0])):
+        complaint = _verdict(_probe(model, group[0]))
+        # An operator or a type that it lacks is for the target "onnxruntime" to report.
+        if complaint and not (
+            complaint.kind is FailureKind.UNSUPPORTED and missing_kernel(subject, group[0], CPU_ONLY[0])
+        ):
+            reason = " ".join(complaint.message.split()).rstrip(".")
             more = f" The same holds for {counted(len(group) - 1, 'other node')}." if group[1:] else ""
             for node in group:
-                yield Finding(REFUSED, "warning", node.name, f"onnxruntime refuses {node}: {reason.rstrip('.')}.{more}")
+                yield Finding(REFUSED, "warning", node.name, f"onnxruntime refuses {node}: {reason}.{more}")
 
 
 def _likeness(model: Model, node: Node) -> tuple[object, ...] | None:
@@ -91,7 +98,7 @@ def _probe(model: Model, node: Node) -> bytes:
 
 
 @lru_cache(maxsize=4 * _MOST_PROBES)  # the workbench lints again after every edit
-def _reason(probe: bytes) -> str | None:
+def _verdict(probe: bytes) -> Complaint | None:
     document = Document.of(ModelProto.FromString(probe))
     if reason := _complaint(document, None):
         return reason
@@ -122,12 +129,12 @@ def _stand_ins(document: Document, size: int) -> dict[str, np.ndarray] | None:
     return {name: np.full(shapes[name], 0.5).astype(dtypes[name]) for name in types}
 
 
-def _complaint(document: Document, feeds: dict[str, np.ndarray] | None) -> str | None:
+def _complaint(document: Document, feeds: dict[str, np.ndarray] | None) -> Complaint | None:
     """What onnxruntime says against the model. Without feeds it is only loaded."""
     outputs = list(document.graph.output_names)
     request = pack_whole(document).request(_RUNTIME, feeds or {}, outputs, types_only=feeds is None)
     try:
         ask(request, _RUNTIME, Clock(_RUNTIME.timeout))
     except RunFailed as error:
-        return " ".join(error.complaint.message.split()) if error.complaint.kind in _REFUSALS else None
+        return error.complaint if error.complaint.kind in _REFUSALS else None
     return None

@@ -89,3 +89,10 @@ def test_part_that_replaces_every_node_keeps_its_names_and_its_opset():
     editor, whole = host(13), editor_of(HOST.replace("Relu", "Mish"), 18, w=V, v=W).model
     editor.splice(whole)
     assert not oi.diff(whole, editor.model)
+
+
+def test_a_declaration_of_a_tensor_that_is_gone_does_not_take_its_name():
+    editor = editor_of("g (float[2] x) => (float[2] y) <int64[7] a> { y = Relu(x) }")
+    editor.splice(parse("p (float[2] x) => (float[2] y) { a = Neg(x) y = Abs(a) }"))
+    assert editor.model.nodes().outputs.tolist() == [("a",), ("y",)]
+    assert run(editor.model, np.float32([1, -2]))[0].tolist() == [1, 2]

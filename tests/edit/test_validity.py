@@ -19,6 +19,7 @@ NODES = [
     'Resize<mode="linear">(x, , scales)',
     "Pad(x, pads, low)",
     "ConvTranspose(x, w)",
+    'Conv<auto_pad="SAME_UPPER">(x, w)',
     "LRN<size=3>(x)",
     "Dropout(x)",
 ]
