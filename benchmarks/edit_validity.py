@@ -109,7 +109,7 @@ def outcomes(cases, edits_of, seed):
 def node_tests():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return [case for case in collect_testcases() if "_expanded" not in case.name]
+        return [case for case in collect_testcases(None) if "_expanded" not in case.name]
 
 
 def main(kind="values", seed="0"):

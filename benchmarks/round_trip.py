@@ -18,7 +18,7 @@ import inspector as oi
 def main():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases()
+        cases = collect_testcases(None)
     passed = Counter()
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "model.onnx"

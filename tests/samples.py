@@ -159,9 +159,12 @@ def to_int8(source, target):
 
 
 def to_4_bits(source, target):
-    from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+    try:
+        from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer as Quantizer
+    except ImportError:  # before onnxruntime 1.22
+        from onnxruntime.quantization.matmul_4bits_quantizer import MatMul4BitsQuantizer as Quantizer
 
-    quantizer = MatMulNBitsQuantizer(onnx.load(source), block_size=32)
+    quantizer = Quantizer(onnx.load(source), block_size=32)
     quantizer.process()
     quantizer.model.save_model_to_file(str(target))
 

@@ -117,8 +117,8 @@ def _stand_ins(document: Document, size: int) -> dict[str, np.ndarray] | None:
     dtypes = {name: numpy_dtype(kind.elem_type) for name, kind in types.items()}
     if any(kind.shape is None or kind.dtype == "string" for kind in types.values()):
         return None
-    if not all(name == "input_0" or is_float(np.dtype(dtype)) for name, dtype in dtypes.items()):
-        return None  # indices, sizes or a condition
+    if not all(name == "input_0" or dtype == np.bool_ or is_float(np.dtype(dtype)) for name, dtype in dtypes.items()):
+        return None  # indices or sizes
     sized = Model(bind(document, shapes))
     sizes = [sized._type(name).nbytes for name in (*sized.inputs, *sized.outputs)]
     is_sized = all(isinstance(each, int) for each in sizes)

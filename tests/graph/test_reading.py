@@ -94,7 +94,11 @@ def test_a_buffer_that_was_just_written():
     assert oi.load(buffer).to_proto() == dense()
 
 
-@pytest.mark.parametrize("suffix", [".onnxtxt", ".txtpb", ".json"])
+EXACT_TEXT = pytest.mark.needs(onnx="1.20", reason="older onnx rounds weights in its text syntax")
+NAMED_DEPTH = pytest.mark.needs(protobuf="6", reason="older protobuf does not say why it cannot parse")
+
+
+@pytest.mark.parametrize("suffix", [pytest.param(".onnxtxt", marks=EXACT_TEXT), ".txtpb", ".json"])
 def test_text_formats(suffix, tmp_path):
     if suffix == ".onnxtxt" and "0.123456789" not in onnx.printer.to_text(parse("g () => (w) {}", w=0.123456789)):
         with pytest.raises(oi.InspectorError, match="without loss"):  # this onnx prints too few digits
@@ -178,7 +182,7 @@ def nested_bytes(depth, padding):
     return b"\x08\x08" + field_head(7, len(graph)) + graph
 
 
-@pytest.mark.parametrize("padding", [0, 5000])
+@pytest.mark.parametrize("padding", [pytest.param(0, marks=NAMED_DEPTH), 5000])
 def test_nesting_is_limited(padding):
     assert len(oi.load(nested_bytes(30, padding))._document.nodes) == 30
     for depth in (31, 40, 3000):

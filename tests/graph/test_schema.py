@@ -28,6 +28,7 @@ def test_every_word_in_the_table_is_in_the_prose_of_that_version():
                 assert spec.default in spec.choices, (schema.name, name)
 
 
+@pytest.mark.needs(onnx="1.24", reason="the table covers its operators")
 def test_the_table_names_only_attributes_that_exist():
     pairs = {(schema.name, name) for schema in SCHEMAS for name in schema.attributes}
     assert set(ENUMERATIONS) <= pairs
@@ -76,8 +77,8 @@ def test_constraints_from_the_prose(op, options, said):
 def test_none_of_onnx_s_node_tests_has_a_problem():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        documents = [Document.of(case.model) for case in collect_testcases()]
-    assert len(documents) > 2000
+        documents = [Document.of(case.model) for case in collect_testcases(None)]
+    assert len(documents) > 1500
     assert [p for d in documents for node in d.nodes.values() for p in attribute_problems(node, d.opsets)] == []
 
 

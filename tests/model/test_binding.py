@@ -45,6 +45,7 @@ def test_other_axes_stay_symbolic():
     assert declared(oi.load(parse(TWO_INPUTS), dims={"batch": 2}))["y"] == (2, "seq")
 
 
+@pytest.mark.needs(onnx="1.20", reason="its parser takes a quoted size")
 def test_sums_of_names_are_worked_out():
     text = "g (float[past] a, float[seq] b, float[total] m) => (float[?] y) { y = Concat<axis=0>(a, b, m) }"
     proto = parse(text)
