@@ -173,7 +173,7 @@ class Profile:
         rate = done / seconds / 1e9 if seconds and done is not None else None
         parameters = sum(self._parameters[name] for name in names)
         variation = spread(np.sum([self._samples[name] for name in names], axis=0))
-        values = (seconds, variation, self._share(names), macs, flops, parameters, moved, rate)
+        values: tuple[float | None, ...] = (seconds, variation, self._share(names), macs, flops, parameters, moved, rate)
         if not self._untimed.isdisjoint(names):
             values = (None, None, None, macs, flops, parameters, moved, None)
         return tuple(math.nan if value is None else value for value in values)

@@ -11,7 +11,7 @@ from inspector._runtime.process import Clock, RunFailed, ask
 from inspector._runtime.segments import pack_whole
 
 _OLD_IR, _OLD_OPSET = 7, 13  # of 2020, which every runtime reads
-_DATA = np.float32([-3, -1, 2, 4, 0, 1, -2, 5]).reshape(1, 2, 2, 2)  # exact in every precision
+_DATA = np.array([-3, -1, 2, 4, 0, 1, -2, 5], np.float32).reshape(1, 2, 2, 2)  # exact in every precision
 # Several, since the fault that is being looked for may be in one of them.
 _RESULTS = {"Relu": np.maximum(_DATA, 0), "Abs": np.abs(_DATA), "Neg": -_DATA}
 

@@ -11,7 +11,7 @@ import numpy as np
 from inspector._runtime.backends.protocol import BadSettings, Complaint, FailureKind, Request, Settings
 
 _NOISE = re.compile(
-    r"OpenCV\([\w.-]+\) \S+:\d+: error: \(-?\d+:[^)]*\)| in function '.*'|^> |the model '.*?' ", re.MULTILINE
+    r"OpenCV\([\w.-]+\) \S+:\d+: error: \(-?\d+:[^)]*\)| in function '.*'|^> |(?<=the model) '.*?'", re.MULTILINE
 )
 _LACKING = re.compile(r"unsupported|not (yet )?(support|implement)|only support|Can't create layer", re.IGNORECASE)
 _OPTIONS = ("backend", "target")

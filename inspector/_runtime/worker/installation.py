@@ -49,7 +49,7 @@ def provider_problem(providers: list[str]) -> str | None:
 
 def _installed_builds() -> dict[str, str]:
     """Their versions, by name."""
-    versions = {}
+    versions: dict[str, str] = {}
     for build in _BUILDS:
         for found in metadata.distributions(name=build):
             versions.setdefault(build, found.version)

@@ -6,7 +6,7 @@ To add one, register a function with `@rewrites` in one of this folder's files.
 from collections.abc import Iterator
 
 from inspector._compare.runtime_faults.bench import Bench
-from inspector._compare.runtime_faults.forms import formulas, general, normalization, resizing, windows  # noqa: F401
+from inspector._compare.runtime_faults.forms import formulas, general, normalization, resizing, signals, windows  # noqa: F401
 from inspector._compare.runtime_faults.forms.approximate import near_forms
 from inspector._compare.runtime_faults.forms.general import fusion_barriers
 from inspector._compare.runtime_faults.forms.sketch import Form, registered_forms

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from functools import partial
 
 import numpy as np
-from onnx import AttributeProto, FunctionProto, ModelProto, TypeProto, defs
+from onnx import FunctionProto, ModelProto, TypeProto, defs
 
 from inspector._compare.runtime_faults.bench import Bench
 from inspector._compare.runtime_faults.forms.sketch import DoesNotApply, Form, Sketch, Tensor, rewrites, sketched
@@ -60,7 +60,7 @@ def function_body(sketch: Sketch) -> list[Tensor]:
         if schema is None:
             raise DoesNotApply
         function = Document.of(ModelProto(functions=[_standard_body(sketch, schema)])).functions[0]
-        defaults = [AttributeProto.FromString(each._default_value) for each in schema.attributes.values()]
+        defaults = [each.default_value for each in schema.attributes.values()]
     arguments = {
         each.name: (each, node.bodies.get(each.name)) for each in (*defaults, *node.proto.attribute) if each.name
     }

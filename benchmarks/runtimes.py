@@ -1,0 +1,137 @@
+"""Faults of deployment runtimes: how many are located and worked around, and whether healthy models pass.
+
+python -m benchmarks.runtimes exports             known faults, in small PyTorch exports
+python -m benchmarks.runtimes nodes BACKEND       ONNX's node tests, each between healthy nodes
+python -m benchmarks.runtimes healthy FOLDER [NAME...]    the zoo's models
+python -m benchmarks.runtimes growth              runs needed to locate one fault, by node count
+"""
+
+import sys
+import warnings
+from collections import Counter
+
+import numpy as np
+from onnx import helper
+
+import inspector as oi
+from benchmarks import node_tests
+from benchmarks.growth import residual_network
+from inspector._compare.runtime_faults.bench import Bench, Judge
+from inspector._compare.runtime_faults.locating import locate
+from inspector._runtime.open_model import OpenModel
+
+RUNTIMES = {
+    "openvino": oi.Runtime(backend="openvino", config={"INFERENCE_PRECISION_HINT": "f32"}, timeout=60),
+    "opencv": oi.Runtime(backend="opencv", timeout=60),
+}
+
+
+def exports():
+    import torch
+    from torch import nn
+    from torch.nn import functional as F
+
+    class Between(nn.Module):
+        def __init__(self, layer):
+            super().__init__()
+            self.first, self.layer, self.last = nn.Conv2d(4, 4, 3, padding=1), layer, nn.Conv2d(4, 4, 1)
+
+        def forward(self, x):
+            return self.last(self.layer(self.first(x)))
+
+    class Timestamps(nn.Module):
+        def forward(self, milliseconds):
+            return milliseconds + 1000
+
+    torch.manual_seed(0)
+    image = torch.randn(2, 4, 13, 14)
+    layers = {
+        "Resize, antialias": lambda x: F.interpolate(x, size=(5, 6), mode="bilinear", antialias=True),
+        "AveragePool, ceil_mode": nn.AvgPool2d(3, 2, 1, ceil_mode=True),
+        "MaxPool, ceil_mode": nn.MaxPool2d(2, 2, 1, ceil_mode=True),
+        "Softplus, large values": lambda x: F.softplus(x * 300),
+        "LogSoftmax, large values": lambda x: F.log_softmax(x * 300, 1),
+        "GroupNorm": nn.GroupNorm(2, 4),
+    }
+    cases = {name: (Between(layer).eval(), image) for name, layer in layers.items()}
+    cases["int64 beyond 32 bits"] = Timestamps().eval(), torch.tensor([1_700_000_000_000, 5])
+    for name, (module, x) in cases.items():
+        for exporter, proto in exported(module, x):
+            for backend, runtime in RUNTIMES.items():
+                result = oi.compare(proto, module, x, runtime=runtime)
+                if result.verdict != "match":
+                    print(
+                        f"{name} | {exporter} | {backend} | {result.cause} | {result.culprit} | {oi.repair(result).fixed}"
+                    )
+
+
+def exported(module, x):
+    import io
+
+    import torch
+
+    yield "dynamo", torch.onnx.export(module, (x,), dynamo=True, verbose=False).model_proto
+    try:
+        torch.onnx.export(module, (x,), file := io.BytesIO(), dynamo=False)
+    except torch.onnx.errors.UnsupportedOperatorError:
+        return
+    yield "legacy", file.getvalue()
+
+
+def is_right(model, case, runtime):
+    with OpenModel(model._document, runtime) as opened:
+        run = opened.attempt(case.feeds)
+    judge = Judge(1e-2 if any(value.dtype == np.float16 for value in case.expected.values()) else 1e-3)
+    return not run.failure and not any(judge.departs(run.values[name], case.expected[name]) for name in case.expected)
+
+
+def nodes(backend):
+    counts, runtime = Counter(), RUNTIMES[backend]
+    for case in node_tests.cases():
+        model = oi.load(case.model)
+        if not is_right(model, case, oi.Runtime(optimize=False)):
+            continue
+        counts["right on onnxruntime"] += 1
+        if is_right(model, case, runtime):
+            continue
+        result = oi.compare(model, model, case.feeds, runtime=runtime)
+        located = result.cause == "runtime" and any(finding.node == node_tests.NODE for finding in result.findings)
+        fixed = located and (repair := oi.repair(result)).fixed and is_right(repair.model, case, runtime)
+        counts.update({f"wrong or refused on {backend}": 1, "located": located, "worked around": fixed})
+        if not fixed:
+            print(f"{case.name}: {'located' if located else f'{result.verdict}, {result.cause}, {result.culprit}'}")
+    print(dict(counts))
+
+
+def healthy(folder, *names):
+    from benchmarks import zoo
+
+    for name in names or zoo.NAMES:
+        module, inputs = zoo.build(name)
+        for exporter in zoo.EXPORTERS:
+            for backend in RUNTIMES:
+                result = oi.compare(
+                    zoo.export(name, exporter, folder), module, inputs, runtime=oi.Runtime(backend=backend)
+                )
+                problem = "" if result.verdict == "match" else result.summary
+                print(f"{name} | {exporter} | {backend} | {result.verdict} {problem}", flush=True)
+
+
+def growth():
+    """One Det, which OpenVINO refuses, a third of the way through."""
+    for count in (50, 500, 5000):
+        proto = residual_network(count, named=True)
+        node = proto.graph.node[count // 15 * 5 + 2]
+        made, node.output[0] = node.output[0], "square"
+        proto.graph.node.insert(count // 15 * 5 + 3, helper.make_node("Det", ["square"], ["size"], "det"))
+        proto.graph.node.insert(count // 15 * 5 + 4, helper.make_node("Add", ["square", "size"], [made]))
+        feeds = {"x": np.ones((8, 8), "f")}
+        bench = Bench(oi.load(proto, dims={"batch": 8}), feeds, RUNTIMES["openvino"], Judge(np.inf))
+        print(
+            f"{count:,} nodes: {[fault.node.name for fault in locate(bench).faults]} in {bench.runs} runs", flush=True
+        )
+
+
+if __name__ == "__main__":
+    warnings.simplefilter("ignore")
+    {"exports": exports, "nodes": nodes, "healthy": healthy, "growth": growth}[sys.argv[1]](*sys.argv[2:])
