@@ -31,7 +31,8 @@ def export(path):
     for name, values in module.state_dict().items():
         if name.endswith(("running_mean", "running_var")):  # or the exporter would merge the equal biases
             values.uniform_(0.5, 1.0)
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         torch.onnx.export(module, (torch.zeros(1, 3, 64, 64),), path, input_names=["image"], dynamo=False)
 
 

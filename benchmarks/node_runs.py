@@ -38,7 +38,8 @@ def outcome(case):
     route = "onnxruntime"
     for inputs, expected in case.data_sets:
         try:
-            with warnings.catch_warnings(action="ignore"):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore")
                 outputs = oi.run(case.model, tuple(inputs), runtime=oi.Runtime(threads=1, timeout=60))
         except oi.InspectorError as error:
             return "error", str(error)
@@ -50,8 +51,9 @@ def outcome(case):
 
 
 def main():
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)
     counts = Counter()
     for case in cases:
         kind, problem = outcome(case)

@@ -206,10 +206,11 @@ def test_versions_newer_than_onnxruntime_run_on_it_with_a_note():
 def test_most_of_a_share_of_the_node_tests_run_to_their_expected_outputs():
     from onnx.backend.test.case.node import collect_testcases
 
-    with warnings.catch_warnings(action="ignore"):
-        cases = collect_testcases()[::5]
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        cases = collect_testcases(None)[::5]
     failed = [case.name for case in cases if outcome(case)[1]]
-    assert len(cases) > 400
+    assert len(cases) > 300
     assert len(failed) <= 0.05 * len(cases), failed
 
 

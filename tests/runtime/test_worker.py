@@ -58,6 +58,7 @@ def idle_worker():
     return psutil.Process(process._idle[-1].process.pid)
 
 
+@pytest.mark.needs(onnxruntime="1.32", reason="which models kill it depends on the version")
 @pytest.mark.parametrize("op", CRASHES)
 def test_a_model_that_kills_onnxruntime_gives_an_error_that_names_the_node(op):
     text, inputs = CRASHES[op]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import os
 import re
 from collections.abc import Iterator
@@ -274,7 +275,7 @@ def _ort_value(array: np.ndarray) -> ort.OrtValue:
     tensor = from_array(array)  # packs the types of less than a byte
     value = ort.OrtValue.ortvalue_from_shape_and_type(list(array.shape), tensor.data_type)
     if data := tensor.raw_data:
-        ctypes.memmove(value.data_ptr(), data, min(len(data), value.tensor_size_in_bytes()))
+        ctypes.memmove(value.data_ptr(), data, min(len(data), _size_in_bytes(value)))
     return value
 
 
@@ -286,6 +287,12 @@ def _array(value: ort.OrtValue) -> np.ndarray:
     from onnx import TensorProto
     from onnx.numpy_helper import to_array
 
-    size = value.tensor_size_in_bytes()
+    size = _size_in_bytes(value)
     data = ctypes.string_at(value.data_ptr(), size) if size else b""
     return to_array(TensorProto(dims=value.shape(), data_type=value.element_type(), raw_data=data))
+
+
+def _size_in_bytes(value: ort.OrtValue) -> int:
+    """`tensor_size_in_bytes` needs onnxruntime 1.23. The name of each such type starts with its number of bits."""
+    bits = int(re.findall(r"\d+", value.data_type())[0])
+    return (math.prod(value.shape()) * bits + 7) // 8
