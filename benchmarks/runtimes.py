@@ -60,9 +60,7 @@ def exports():
             for backend, runtime in RUNTIMES.items():
                 result = oi.compare(proto, module, x, runtime=runtime)
                 if result.verdict != "match":
-                    print(
-                        f"{name} | {exporter} | {backend} | {result.cause} | {result.culprit} | {oi.repair(result).fixed}"
-                    )
+                    print(name, exporter, backend, result.cause, result.culprit, oi.repair(result).fixed, sep=" | ")
 
 
 def exported(module, x):

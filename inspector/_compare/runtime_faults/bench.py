@@ -91,6 +91,7 @@ class Bench:
         self.model, self.feeds, self.runtime, self.judge, self.memory = model, feeds, runtime, judge, memory
         self.document, self.graph = model._document, model._document.graph
         self.runs = 0  # on the runtime
+        self.trials: list[tuple[tuple[Node, ...], bool]] = []  # the nodes of each, and whether they showed a fault
         self._fixed_inputs = fixed_inputs
         self.right = ValueStore(budget_for(memory).store)
         self.right.update(feeds)
@@ -120,6 +121,9 @@ class Bench:
 
     def can_cut_at(self, name: str) -> bool:
         """Whether any runtime can be expected to take this tensor as an input, and give it as an output."""
+        readers = self.graph.consumers.get(name)
+        if readers and all(node.op == "DequantizeLinear" for node in readers):
+            return False  # runtimes treat a quantiser's two halves as one, and may round a tie either way
         layout = self.right.layout(name) if name in self.right else None
         return layout is not None and layout[0].kind in "biuf" and layout[0].isbuiltin == 1 and 0 not in layout[1]
 
@@ -135,6 +139,7 @@ class Bench:
         part = self.part(targets, given)
         values, failure = self.run(part)
         wrong = {name: values[name] for name in targets if name in values and self.is_wrong(name, values[name])}
+        self.trials.append((part.nodes, bool(failure or wrong)))
         return Outcome(part, failure, wrong)
 
     def run(self, part: Part) -> tuple[Mapping[str, Any], Failure | None]:

@@ -9,7 +9,7 @@ from inspector._compare.measure.distance import absolute_errors, is_numeric, non
 from inspector._compare.runtime_faults.bench import Bench
 from inspector._compare.runtime_faults.investigation import Defect, Investigation
 from inspector._compare.runtime_faults.locating import Fault
-from inspector._core.errors import counted, listing
+from inspector._core.errors import listing
 from inspector._graph.randomness import draws
 from inspector._graph.types import shape_text
 from inspector._runtime.arithmetic import arithmetic, title_with_version
@@ -18,6 +18,11 @@ from inspector._runtime.control import FIXED_LOADER
 from inspector._runtime.options import title
 
 _NAMED = 8  # nodes in one sentence
+_OTHERS = {
+    "refused": "It also refuses {}.",
+    "wrong": "It is also wrong in {}.",
+    "rounding": "Rounding errors also grow in {}.",
+}
 _FAILS_BY = {FailureKind.CRASHED: "crashes in", FailureKind.TIMED_OUT: "does not finish"}
 
 
@@ -29,12 +34,11 @@ def overview(found: Investigation) -> str:
         return "\n".join([*lines, _without_a_node(found)])
     first, *others = found.defects
     lines.append(describe(found.bench, first))
-    for kind, verb in (("refused", "refuses"), ("wrong", "gets wrong"), ("rounding", "has too few digits for")):
+    for kind, sentence in _OTHERS.items():
         if nodes := [defect.culprit for defect in others if defect.fault.kind == kind]:
             ops = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
-            lines.append(
-                f"It also {verb} {counted(len(nodes), 'node')} ({ops}): {listing((n.name for n in nodes), _NAMED)}."
-            )
+            named = listing(nodes, _NAMED) + (f" ({ops})" if len(nodes) > _NAMED else "")
+            lines.append(sentence.format(named))
     return "\n".join([*lines, _outlook(found)])
 
 
@@ -89,7 +93,7 @@ def _error(bench: Bench, defect: Defect) -> str:
     limits = np.iinfo(np.int32)
     is_wide = fault.node.op != "Slice" and any(each.max() > limits.max or each.min() < limits.min for each in whole)
     hint = " The node works with integers beyond 32 bits, which some runtimes cut short." if is_wide else ""
-    text = f"{title(bench.runtime)} gets {_subject(defect)} wrong, also from right inputs: {_difference(bench, fault)}."
+    text = f"{title(bench.runtime)} gets {_subject(defect)} wrong, even from the right inputs: {_difference(bench, fault)}."
     return text + _only_together(fault) + hint
 
 
@@ -135,7 +139,8 @@ def _remedy(defect: Defect) -> str:
 
 def _outlook(found: Investigation) -> str:
     if found.mended:
-        return "In that form the outputs match on this runtime. oi.repair(result) makes the change."
+        those = "each of these nodes" if len(found.defects) > 1 else "it"
+        return f"With {those} rewritten, the outputs match on this runtime. oi.repair(result) makes that change."
     partly = f" oi.repair(result) works around {sum(bool(each.workaround) for each in found.defects):,} of them."
     if not found.complete:
         return (

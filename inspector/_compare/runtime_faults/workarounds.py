@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from inspector._compare.measure.distance import is_numeric, relative_error
+from inspector._compare.measure.tolerance import FLOAT16, FLOAT32
 from inspector._compare.runtime_faults.bench import Bench, Judge, Part
 from inspector._compare.runtime_faults.forms import Form, exact_forms, fusion_barriers, near_forms
 from inspector._compare.runtime_faults.locating import Fault, locate
@@ -108,9 +109,12 @@ def _bench_for(bench: Bench, piece: Part, form: Form) -> Bench | None:
 def _is_equivalent(bench: Bench, piece: Part, trial: Bench) -> bool:
     """On these inputs, and on shuffled ones that are much larger and much smaller."""
     outputs, plain = trial.graph.output_names, plain_runtime(bench.runtime)
-    if any(bench.judge.departs(trial.value(name), bench.value(name)) for name in outputs):
+    # The model's judge may be far more lenient, for the sake of a quantiser or a runtime with few digits.
+    is_narrow = any(getattr(bench.value(name), "itemsize", 4) < 4 for name in (*outputs, *piece.feeds))
+    strict = Judge(min(bench.judge.relative, (FLOAT16 if is_narrow else FLOAT32).relative))
+    if any(strict.departs(trial.value(name), bench.value(name)) for name in outputs):
         return False
-    lenient = Judge(_SLACK * bench.judge.relative)
+    lenient = Judge(_SLACK * strict.relative)
     for feeds in _other_inputs(bench, piece):
         before = execute(piece.document, feeds, keep=outputs, runtime=plain)
         if before.failure:
