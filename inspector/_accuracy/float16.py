@@ -28,7 +28,7 @@ def storing_float16(model: Model) -> Document:
     """The document with every float16 result rounded before the next node reads it."""
     changes = {}
     for node, names in float16_results(model).items():
-        outputs = [f"{name}:computed" if name in names else name for name in node.outputs]
+        outputs = [f"{name}:unrounded" if name in names else name for name in node.outputs]
         changes[node.name] = [node.rewired(outputs=outputs), *(each for name in names for each in _stored(name))]
     return model._document.substituted(changes)
 
@@ -37,6 +37,6 @@ def _stored(name: str) -> list[Node]:
     first, held = f"{name}:first", f"{name}:held"
     return [
         Node.make("Constant", [], [first], first, {"value": numpy_helper.from_array(np.array(0, np.int64))}),
-        Node.make("SequenceConstruct", [f"{name}:computed"], [held], held),
+        Node.make("SequenceConstruct", [f"{name}:unrounded"], [held], held),
         Node.make("SequenceAt", [held, first], [name], f"{name}:stored"),
     ]

@@ -34,6 +34,7 @@ class Deployed:
         is_emulated = has_float16 and on_onnxruntimes_cpu(runtime)
         self._node_by_node = is_emulated and model._document.opsets.get("", 0) < OPSET_WITH_SEQUENCES
         self._open = OpenModel(storing_float16(model) if is_emulated else model._document, runtime)
+        self._as_written = OpenModel(model._document, runtime) if is_emulated else self._open
         self._findings: dict[Finding, None] = {}
         if has_float16:
             message = (
@@ -53,6 +54,7 @@ class Deployed:
     def close(self) -> None:
         """Free the session. A later run opens it again."""
         self._open.close()
+        self._as_written.close()
 
     @property
     def findings(self) -> tuple[Finding, ...]:
@@ -70,12 +72,20 @@ class Deployed:
         self._findings.update(dict.fromkeys(execution.findings))
         return {name: as_array(execution.values[name]) for name in model.outputs}
 
+    def least_seconds(self, feeds: Mapping[str, Any], runs: int) -> float:
+        """The shortest of some runs of the model as it is written. Other work on the machine only ever adds time."""
+        timings = self._as_written.timings(prepare_inputs(self.model, feeds).feeds, runs=runs, warmup=0)
+        if on_onnxruntimes_cpu(self._runtime):
+            # CPU time leaves out the waiting for a core. It is zero where the system's clock is too coarse.
+            return min(min(wall, cpu or wall) for wall, cpu in timings)
+        return min(wall for wall, _ in timings)
+
 
 @contextmanager
 def progress_bar() -> Iterator[None]:
     """Show progress in a notebook or a terminal, unless the workbench or the command line already does."""
     is_interactive = "ipykernel" in sys.modules or bool(sys.stderr and sys.stderr.isatty())
-    if not is_interactive or progress._watcher.get():
+    if not is_interactive or progress.is_watched():
         yield
         return
     from tqdm.std import tqdm

@@ -302,6 +302,9 @@ class Editor:
         exclude: Names | None = None,
         calibration: Literal["minmax", "percentile", "entropy"] = "minmax",
         reduce_range: bool = True,
+        activations: Literal["uint8", "int8", "uint16"] = "uint8",
+        float_outputs: bool = True,
+        ranges: Mapping[str, tuple[float, float]] | None = None,
     ) -> None:
         """Convert to int8 with onnxruntime's quantiser: statically with `samples`, dynamically without.
 
@@ -313,12 +316,16 @@ class Editor:
         exclude: nodes that stay in float32.
         calibration: how a range is chosen from the samples.
         reduce_range: use 7 bits for weights. With all 8, sums overflow on x86 CPUs without VNNI.
+        activations: the type of quantised activations.
+        float_outputs: let MatMul and Gemm return float32. Turn it off for hardware that computes only in integers.
+        ranges: the lowest and highest value of some tensors, in place of what the samples show.
 
         >>> editor.quantize(samples=images[:32], exclude=["/head/Gemm"])
         """
         feeds = None if samples is None else calibration_feeds(self._model, samples)  # as arrays, for the record
-        options = _set(samples=feeds, op_types=op_types, exclude=exclude, per_channel=per_channel)
-        self._edit("quantize", (), {**options, "calibration": calibration, "reduce_range": reduce_range})
+        options = _set(samples=feeds, op_types=op_types, exclude=exclude, per_channel=per_channel, ranges=ranges)
+        options |= _set(calibration=calibration, reduce_range=reduce_range)
+        self._edit("quantize", (), {**options, "activations": activations, "float_outputs": float_outputs})
 
     # Parts of models
 

@@ -1,5 +1,6 @@
 """A first int8 model. This module chooses the nodes and the settings, and onnxruntime's quantiser does the rest."""
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
@@ -19,6 +20,8 @@ from inspector._model.model import Model
 from inspector._runtime.inputs import prepare_inputs
 
 CALIBRATIONS = {"minmax": "MinMax", "percentile": "Percentile", "entropy": "Entropy"}
+ACTIVATIONS = {"uint8": "QUInt8", "int8": "QInt8", "uint16": "QUInt16"}
+_OPSET_WITH_16_BITS = 21
 _STATIC_OPSET = 13  # DequantizeLinear takes a scale per channel
 _DYNAMIC_OPSET = 11  # DynamicQuantizeLinear exists
 # The input that holds the weight, for each operator that has an integer kernel.
@@ -42,28 +45,48 @@ def quantize(
     exclude: Any = (),
     calibration: str = "minmax",
     reduce_range: bool = True,
+    activations: str = "uint8",
+    float_outputs: bool = True,
+    ranges: Any = None,
 ) -> None:
     if calibration not in CALIBRATIONS:
         raise unknown("calibration method", calibration, CALIBRATIONS)
-    if samples is None and calibration != "minmax":
-        raise InspectorError(f"calibration={calibration!r} needs samples. Without them, ranges are found at run time.")
+    if activations not in ACTIVATIONS:
+        raise unknown("type of activations", activations, ACTIVATIONS)
+    static = {
+        f"calibration={calibration!r}": calibration != "minmax",
+        f"activations={activations!r}": activations != "uint8",
+        "float_outputs=False": not float_outputs,
+        "ranges": bool(ranges),
+    }
+    if samples is None and (asked := [option for option, is_set in static.items() if is_set]):
+        raise InspectorError(f"{asked[0]} needs samples. Without them, ranges are found at run time.")
     feeds = [] if samples is None else calibration_feeds(patch.model, samples)
-    excluded = {patch.document.node(name).name for name in names_in(exclude, "node")}
-    wanted = None if op_types is None else _operators(patch.document, op_types)
-    opset = _STATIC_OPSET if feeds else _DYNAMIC_OPSET
-    if patch.document.opsets.get("", opset) < opset:
-        set_opset(patch, opset)
-    fold_constants(patch)  # the quantiser takes only initializers for weights
-    nodes = _chosen(patch, wanted, excluded, is_static=bool(feeds))
-    options = _static_options(nodes, calibration) if feeds else _dynamic_options(nodes)
+    nodes = quantized_nodes(patch, op_types, exclude, is_static=bool(feeds))
+    if feeds:
+        options = static_options(patch.document, nodes, calibration, activations, float_outputs, ranges or {})
+    else:
+        options = dynamic_options(patch.document, nodes)
     options |= {"per_channel": bool(per_channel), "reduce_range": bool(reduce_range)}
     result = run_quantizer(patch.document, feeds, options) if nodes else patch.document
     if _conversions(result) == _conversions(patch.document):
+        wanted = _STATIC_LAYERS if op_types is None else names_in(op_types, "operator")
         raise InspectorError(
-            f"There is nothing to quantise. It needs a float32 weight in {listing(wanted or _STATIC_LAYERS)}, outside "
+            f"There is nothing to quantise. It needs a float32 weight in {listing(wanted)}, outside "
             "functions and the excluded nodes. If the model is already int8 or float16, start from its float32 export."
         )
     patch.adopt(_with_own_declarations(result, patch.document), sweep=False)
+
+
+def quantized_nodes(patch: Patch, op_types: Any, exclude: Any, *, is_static: bool) -> list[Node]:
+    """Make the model ready for the quantiser, and return the nodes that it is to take."""
+    excluded = {patch.document.node(name).name for name in names_in(exclude, "node")}
+    wanted = None if op_types is None else _operators(patch.document, op_types)
+    opset = _STATIC_OPSET if is_static else _DYNAMIC_OPSET
+    if patch.document.opsets.get("", opset) < opset:
+        set_opset(patch, opset)
+    fold_constants(patch)  # the quantiser takes only initializers for weights
+    return _chosen(patch, wanted, excluded, is_static=is_static)
 
 
 def calibration_feeds(model: Model, samples: Any) -> list[dict[str, Any]]:
@@ -136,28 +159,68 @@ def _between_convolutions(graph: Graph, layers: set[Node], excluded: set[str]) -
     return between[::-1]
 
 
-def _static_options(nodes: list[Node], calibration: str) -> dict[str, Any]:
+def static_options(
+    document: Document, nodes: list[Node], calibration: str, activations: str, float_outputs: bool, ranges: Any
+) -> dict[str, Any]:
+    """The arguments of `quantize_static`, with enums by name."""
+    ops = {node.op for node in nodes}
+    extra: dict[str, Any] = {}
+    if float_outputs:  # their integer kernels can return floats
+        extra["OpTypesToExcludeOutputQuantization"] = ["MatMul", "Gemm"]
+    if overrides := _overrides(document, nodes, ranges):
+        extra["TensorQuantOverrides"] = overrides
+    if activations == "uint16" and document.opsets.get("", 0) < _OPSET_WITH_16_BITS:
+        extra["UseQDQContribOps"] = True
     return {
-        "nodes_to_quantize": [node.name for node in nodes],
-        "op_types_to_quantize": sorted({node.op for node in nodes}),
+        "op_types_to_quantize": sorted(ops),
+        "nodes_to_exclude": [node.name for node in _others(document, nodes, ops)],
+        "activation_type": ACTIVATIONS[activations],
         "weight_type": "QInt8",
         "calibrate_method": CALIBRATIONS[calibration],
-        "extra_options": {
-            "CalibStridedMinMax": 1,  # one sample at a time, so that memory is bounded and their shapes may differ
-            "OpTypesToExcludeOutputQuantization": ["MatMul", "Gemm"],  # their integer kernels can return floats
-        },
+        "extra_options": extra,
     }
 
 
-def _dynamic_options(nodes: list[Node]) -> dict[str, Any]:
+def dynamic_options(document: Document, nodes: list[Node]) -> dict[str, Any]:
+    """The arguments of `quantize_dynamic`, with enums by name."""
     ops = {"MatMul" if node.op == "Gemm" else node.op for node in nodes}
+    others = _others(document, nodes, (ops | {"Gemm"}) if "MatMul" in ops else ops)
     return {
-        # The quantiser first turns a Gemm into a MatMul of this name and an Add.
-        "nodes_to_quantize": [f"{node.name}_MatMul" if node.op == "Gemm" else node.name for node in nodes],
         "op_types_to_quantize": sorted(ops),
+        "nodes_to_exclude": names_for_dynamic_quantizer(others),
         "weight_type": "QUInt8" if "Conv" in ops else "QInt8",  # older ConvInteger kernels take only uint8
         "extra_options": {"EnableSubgraph": True},
     }
+
+
+def names_for_dynamic_quantizer(nodes: Iterable[Node]) -> list[str]:
+    """It first turns a Gemm into a MatMul and an Add, and would ignore the Gemm's own name."""
+    return [name for node in nodes for name in (node.name, f"{node.name}_MatMul")[: 1 + (node.op == "Gemm")]]
+
+
+def _others(document: Document, nodes: list[Node], ops: set[str]) -> list[Node]:
+    """The nodes of these operators that are to stay as they are."""
+    chosen = set(nodes)
+    return [node for node in document.nodes.values() if node.op in ops and node not in chosen]
+
+
+def _overrides(document: Document, nodes: list[Node], ranges: Any) -> dict[str, list[dict[str, float]]]:
+    if not isinstance(ranges, Mapping):
+        raise InspectorError("ranges must be a dict from a tensor's name to its lowest and highest value.")
+    graph, overrides = document.graph, {}
+    touched = {name for node in nodes for name in (*node.inputs, *node.outputs)}
+    for name, limits in ranges.items():
+        if name not in graph.producers and name not in graph.input_names and name not in graph.initializers:
+            raise unknown("tensor", name, [*graph.input_names, *graph.producers])
+        try:
+            low, high = map(float, limits)
+        except (TypeError, ValueError):
+            low = high = math.nan
+        if not -math.inf < low <= high < math.inf:
+            raise InspectorError(f"The range of {name!r} is {limits!r:.60}. Give two finite numbers, the lower first.")
+        if name in touched:
+            overrides[name] = [{"rmin": low, "rmax": high}]
+    return overrides
 
 
 def _conversions(document: Document) -> int:

@@ -1,6 +1,8 @@
 """The process in which onnxruntime's quantiser runs. It prints, configures logging and can crash."""
 
+import copy
 import json
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -31,16 +33,26 @@ class _Samples:
         return feeds
 
 
+def quantizer_arguments(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The options, which are plain JSON, in the types that onnxruntime's quantiser takes."""
+    from onnxruntime.quantization import CalibrationMethod, QuantType
+
+    enums = {"activation_type": QuantType, "weight_type": QuantType, "calibrate_method": CalibrationMethod}
+    arguments = {key: enums[key][value] if key in enums else copy.deepcopy(value) for key, value in options.items()}
+    for (limits,) in arguments["extra_options"].get("TensorQuantOverrides", {}).values():
+        limits.update({key: np.array(value, np.float32) for key, value in limits.items()})
+    return arguments
+
+
 def main(folder: Path) -> None:
     from onnxruntime import quantization
 
     job = json.loads((folder / "job.json").read_text("utf-8"))
-    options: dict[str, Any] = job["options"]
-    options["weight_type"] = quantization.QuantType[options["weight_type"]]
+    arguments = quantizer_arguments(job["options"])
     paths = folder / "float.onnx", folder / "int8.onnx"
     if not job["samples"]:
-        quantization.quantize_dynamic(*paths, **options)
+        quantization.quantize_dynamic(*paths, **arguments)
         return
-    options["calibrate_method"] = quantization.CalibrationMethod[options["calibrate_method"]]
-    samples = _Samples(folder, job["samples"], job["inputs"])
-    quantization.quantize_static(*paths, samples, activation_type=quantization.QuantType.QUInt8, **options)
+    # One sample at a time, so that memory is bounded and their shapes may differ.
+    arguments["extra_options"]["CalibStridedMinMax"] = 1
+    quantization.quantize_static(*paths, _Samples(folder, job["samples"], job["inputs"]), **arguments)

@@ -1,0 +1,1 @@
+"""Which layers of a model with less precision do the damage, and why."""

@@ -1,0 +1,1 @@
+"""Making, scoring and choosing among models that may win the accuracy back."""

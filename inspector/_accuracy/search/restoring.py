@@ -1,0 +1,57 @@
+"""Putting some layers of the original back into a model from any tool."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from onnx import ValueInfoProto
+
+from inspector._accuracy.damage.layers import Layer
+from inspector._accuracy.damage.links import FLOAT, Link, conversion
+from inspector._core.edits import Edit
+from inspector._edit.renaming import with_tensors_renamed
+from inspector._graph.graph import Graph, copied
+from inspector._graph.types import TensorType
+from inspector._model.model import Model
+
+
+def restoring_edit(model: Model, original: Model, links: Sequence[Link], layers: Sequence[Layer]) -> Edit:
+    """One splice for all the layers, so that a tensor between two of them is never rounded."""
+    ours, theirs = model._document.graph, original._document.graph
+    restored = {layer.link.original: layer.link for layer in layers}
+    kept = {link.original: link for link in links if link.original not in restored}
+    originals = theirs.upstream(restored, kept)
+    read = dict.fromkeys(name for node in originals for name in node.reads)
+    fed = [name for name in read if name in theirs.input_names and name not in kept]
+
+    def inner(name: str) -> str:
+        return name if name in fed else f"{name}:float"
+
+    nodes = []
+    for link in (kept[name] for name in read if name in kept):
+        # An input has no layer of its own, so its quantiser belongs to its readers alone.
+        source = replace(link, quantizer=None) if link.tensor in ours.input_names and not link.is_codes else link
+        nodes += source.read_into(link.tensor, inner(link.original))
+    weights = {name: theirs.initializers[name] for name in read if name in theirs.initializers}
+    copied_part = Graph(originals, initializers=weights)
+    names = {name: inner(name) for name in (*read, *copied_part.producers)}
+    copied_part = with_tensors_renamed(copied_part, names)
+    nodes += copied_part.nodes
+    outputs = []
+    for link in restored.values():
+        ends = [name for name in link.copies if name in ours.output_names]
+        nodes += [conversion(inner(link.original), name, FLOAT, model._type(name).elem_type) for name in ends]
+        outputs += ends
+        if link.tensor not in ends:
+            nodes += link.written_from(inner(link.original), link.tensor)
+            outputs.append(link.tensor)
+
+    def declared(names: Sequence[str]) -> tuple[ValueInfoProto, ...]:
+        return tuple(TensorType(model._type(name).elem_type).value_info(name) for name in names)
+
+    graph = Graph(tuple(nodes), (), declared(outputs), copied_part.initializers)
+    header = copied(original._document.header)
+    header.opset_import.extend(
+        o for o in model._document.header.opset_import if o.domain not in ("ai.onnx", *original._document.opsets)
+    )
+    part = replace(original._document, graph=replace(graph, inputs=declared(graph.free_names)), header=header)
+    return Edit("splice", (Model(part),))
