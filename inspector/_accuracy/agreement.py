@@ -33,6 +33,7 @@ _KIND_BY_OPERATOR = {
 _LINEAR = {"Gemm", "QGemm", "MatMul", "QLinearMatMul", "MatMulInteger", "MatMulNBits", "DynamicQuantizeMatMul"}
 _PASSING = {"Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "QuantizeLinear", "DequantizeLinear"}
 _SCALE_OR_BIAS = {"Add", "Mul", "QLinearAdd"}
+_MANY_LOGITS = 2**19  # from which float64 would take longer than the model itself
 _NARROWEST_EMBEDDING = 32
 _DECIDED = 0.2  # a mean top probability above this, over many classes, is a classifier's
 _FEWEST_FOR_SPREAD = 8  # values of a channel, below which its own spread says little
@@ -149,13 +150,14 @@ def _is_stored(graph: Graph, name: str) -> bool:
 
 
 def _by_channel(values: np.ndarray, mask: np.ndarray | None, kind: str) -> np.ndarray:
-    """A float64 matrix with a column for each class, feature or channel."""
+    """A matrix with a column for each class, feature or channel."""
     if values.ndim == 3 and mask is not None and values.shape[:2] == mask.shape:
         values = values[mask]
     elif values.ndim > 3 or (values.ndim == 3 and kind == "values" and values.shape[1] < values.shape[2]):
         values = np.moveaxis(values, 1, -1)  # (batch, channel, ...) as in images, audio and detectors
     width = values.shape[-1] if values.ndim > 1 or (values.ndim and kind != "values") else 1
-    return values.reshape(values.size // max(width, 1), width).astype(np.float64)
+    is_vocabulary = kind == "logits" and values.size > _MANY_LOGITS
+    return values.reshape(values.size // max(width, 1), width).astype(np.float32 if is_vocabulary else np.float64)
 
 
 def _sum_to_one(rows: np.ndarray) -> bool:
@@ -183,12 +185,19 @@ def _of_logits(ours: np.ndarray, theirs: np.ndarray, are_probabilities: bool) ->
     chosen = np.take_along_axis(theirs, ours.argmax(1)[:, None], 1)[:, 0]
     top1 = float((chosen == theirs.max(1)).mean())  # where the original has a tie, either choice agrees
     finite = np.isfinite(theirs)
-    centred = [np.where(finite, x - np.mean(x, 1, where=finite, keepdims=True), 0) for x in (ours, theirs)]
+    where: Any = True if finite.all() else finite  # classes that the original rules out with -inf are left out
+    error = _relative_error(*(_centred(rows, where) for rows in (ours, theirs)))
     if are_probabilities:
         ours, theirs = (np.log(np.maximum(rows, 1e-12)) for rows in (ours, theirs))
     ours, theirs = _log_softmax(ours), _log_softmax(theirs)
-    kl = np.sum(np.exp(theirs) * (theirs - ours), 1, where=finite).mean()
-    return Agreement(top1, max(float(np.nan_to_num(kl, nan=np.inf, posinf=np.inf)), 0.0), _relative_error(*centred))
+    kl = np.sum(np.exp(theirs) * (theirs - ours), 1, where=where).mean()
+    return Agreement(top1, max(float(np.nan_to_num(kl, nan=np.inf, posinf=np.inf)), 0.0), error)
+
+
+def _centred(rows: np.ndarray, where: Any) -> np.ndarray:
+    """Only the differences between logits carry anything."""
+    centred = rows - np.mean(rows, 1, where=where, keepdims=True)
+    return centred if where is True else np.where(where, centred, 0)
 
 
 def _of_embeddings(ours: np.ndarray, theirs: np.ndarray) -> Agreement:

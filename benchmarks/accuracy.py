@@ -1,0 +1,122 @@
+"""Winning accuracy back from onnxruntime's default int8 files, beside NNCF's accuracy control.
+
+python -m benchmarks.accuracy DATA_FOLDER MODEL_FOLDER [TASK...] [--no-peer]
+
+Both search on a task's tuning samples. Their models are scored and timed on its test samples by plain onnxruntime,
+in turns. Everything runs on one thread. benchmarks/tasks.py describes the data folder.
+"""
+
+import argparse
+import logging
+import math
+import os
+import sys
+import tempfile
+import time
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx
+import onnxruntime
+from onnxruntime import quantization
+
+import inspector as oi
+from benchmarks import tasks
+from benchmarks.fresh import cpu_seconds
+
+CALIBRATED = 32
+
+
+class OneThreadSession(onnxruntime.InferenceSession):
+    def __init__(self, model, sess_options=None, *args, **keywords):
+        options = sess_options or onnxruntime.SessionOptions()
+        options.intra_op_num_threads, options.log_severity_level = 1, 4
+        super().__init__(model, options, *args, **keywords)
+
+
+class Reader(quantization.CalibrationDataReader):
+    def __init__(self, samples):
+        self.inputs = (inputs for inputs, _ in samples)
+
+    def get_next(self):
+        return next(self.inputs, None)
+
+
+def nncf_model(task, max_drop, is_transformer):
+    os.environ["NNCF_CI"] = "1"  # both turn its telemetry off
+    sys.modules["openvino_telemetry"] = None
+    import nncf
+
+    def validate(model, samples):
+        session = OneThreadSession(model.SerializeToString())
+        scores = [task.score(session.run(None, inputs), label) for inputs, label in samples]
+        return sum(scores) / len(scores), scores
+
+    data = nncf.Dataset(task.tuning, lambda sample: sample[0])
+    options = {"model_type": nncf.ModelType.TRANSFORMER if is_transformer else None, "subset_size": len(task.tuning)}
+    start = cpu_seconds()
+    with mock.patch("onnxruntime.InferenceSession", OneThreadSession):  # or spinning threads would count against it
+        model = nncf.quantize_with_accuracy_control(
+            onnx.load(task.path), data, data, validate, max_drop=max_drop, **options
+        )
+    return model, cpu_seconds() - start
+
+
+def judged(task, paths):
+    """For each file, its score and its CPU seconds on every test sample."""
+    sessions = {name: OneThreadSession(path) for name, path in paths.items()}
+    results = {name: [] for name in paths}
+    for inputs, label in task.test:
+        for name, session in sessions.items():
+            start = time.process_time()
+            outputs = session.run(None, inputs)
+            seconds = time.process_time() - start
+            results[name].append((task.score(outputs, label), seconds))
+    return {name: np.array(rows).T for name, rows in results.items()}
+
+
+def measure(name, task, folder, with_peer):
+    is_decoder = name == "distilgpt2"
+    max_drop = math.log(1.03) if is_decoder else 0.01
+    paths, spent = {"float": task.path, "default": folder / "default.onnx"}, {}
+    if is_decoder:
+        quantization.quantize_dynamic(task.path, paths["default"])
+    else:
+        quantization.quantize_static(task.path, paths["default"], Reader(task.tuning[:CALIBRATED]))
+    start = cpu_seconds()
+    better = oi.recover(
+        paths["default"], task.path, task.tuning, task.score, max_drop=max_drop, runtime=oi.Runtime(threads=1)
+    )
+    spent["recover"], paths["recover"] = cpu_seconds() - start, better.model.save(folder / "recover.onnx")
+    print(f"{better}\n{better.models().to_string()}\n{spent['recover']:.0f} s of CPU\n", flush=True)
+    if with_peer and not is_decoder:
+        model, spent["NNCF"] = nncf_model(task, max_drop, name != "resnet50")
+        onnx.save(model, paths.setdefault("NNCF", folder / "nncf.onnx"))
+    results = judged(task, paths)
+    float_scores, float_seconds = results["float"]
+    print(f"| {name} | score | drop | time | size | CPU seconds | passes |")
+    for label, (scores, seconds) in results.items():
+        drops, score = float_scores - scores, math.exp(-scores.mean()) if is_decoder else scores.mean()
+        drop = f"{drops.mean():.4f} ± {1.96 * drops.std(ddof=1) / len(drops) ** 0.5:.4f}"
+        time_share, size = seconds.sum() / float_seconds.sum(), paths[label].stat().st_size / task.path.stat().st_size
+        passes = spent.get(label, 0) / (float_seconds.mean() * len(task.tuning))
+        cost = f"{spent[label]:.0f} | {passes:.1f}" if label in spent else " | "
+        print(f"| {label} | {score:.4f} | {drop} | {time_share:.2f} | {size:.2f} | {cost} |", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("models", type=Path)
+    parser.add_argument("tasks", nargs="*", default=tasks.NAMES)
+    parser.add_argument("--no-peer", action="store_true")
+    arguments = parser.parse_args()
+    logging.disable(logging.WARNING)
+    for name in arguments.tasks:
+        with tempfile.TemporaryDirectory() as folder:
+            measure(name, tasks.build(name, arguments.data, arguments.models), Path(folder), not arguments.no_peer)
+
+
+if __name__ == "__main__":
+    main()
