@@ -113,7 +113,7 @@ def _without_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any, 
                 return torch.tensor(value, dtype=tensor.dtype, device=device)
             return torch.empty_strided(tensor.shape, tensor.stride(), dtype=tensor.dtype, device=device)
 
-    default = home if torch.get_default_device().type == "meta" else nullcontext()
+    default = home if torch.empty(0).is_meta else nullcontext()
     with default, _stand_in((module, args, kwargs), fake) as copies, _silenced("torch._subclasses.fake_tensor"), mode:
         return trace_step(*copies, loss, None)
 
@@ -130,8 +130,8 @@ def _with_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> 
             "Check that module(*inputs), or module(**inputs) for a dict, runs in training mode."
         ) from error
     step.notes.append(
-        "The module does not run on tensors without values, so one real step was run, on copies. "
-        "Other values may take another path and need other memory."
+        "The module needs the values of its tensors, so one real step was run, on a copy of it. "
+        "Other inputs may take another path through it and need more or less memory."
     )
     return step
 

@@ -55,7 +55,7 @@ class _Dispatch(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if func is torch.ops.aten.rand.default and result.numel() == 1:
             # LayerDrop skips a layer if this is small. The step that needs the most memory skips none.
-            result = torch.tensor(0.999, dtype=result.dtype, device="cpu").reshape(result.shape)  # meta has no values
+            result = torch.tensor(0.999, dtype=result.dtype, device=result.device).reshape(result.shape)
         if func.namespace != "prim" and not self._tracer.paused:
             with torch._C.DisableTorchFunction():
                 self._tracer.note_operation(func, args, kwargs or {}, result)
@@ -188,7 +188,7 @@ class _Tracer(Follower):
             self._saved_bytes += tensor.numel() * tensor.element_size()
             if self._limit is not None and self._saved_bytes > self._limit:
                 raise InspectorError(
-                    "The module does not run on tensors without values, so the step has to run for real, and "
+                    "The module needs the values of its tensors, so the step has to run for real, and "
                     f"it needs more than the {bytes_text(self._limit)} that can be spared. Plan it at a smaller "
                     "batch: the plan applies at any size."
                 )
