@@ -28,7 +28,7 @@ def place(tensors: Lifetimes) -> np.ndarray:
             best, least = offsets, size
         if least <= bound * CLOSE_ENOUGH:
             break
-        # Next time, those that stuck out choose earlier.
+        # In the next round, the tensors that ended above the bound are placed earlier.
         ranks = np.arange(len(order))
         ranks = np.where((offsets + sizes > bound)[order], ranks / 2 - 1, ranks)
         orders[attempt % len(orders)] = order[np.argsort(ranks, kind="stable")]

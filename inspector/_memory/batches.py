@@ -16,7 +16,7 @@ BATCHES = (2, 3, 4)  # BatchNorm cannot train on one
 
 
 def largest_batch(at_batches: Sequence[Lifetimes], budget: int) -> int:
-    """Three batches give each tensor's size at any other, also where it grows with the square."""
+    """A parabola through each tensor's size at three batch sizes gives its size at any other."""
     two, three, four = at_batches
     if not len(two.sizes) == len(three.sizes) == len(four.sizes):
         raise InspectorError("The model runs other operations at other batch sizes. Plan each size on its own.")

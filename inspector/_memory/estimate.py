@@ -55,7 +55,7 @@ def estimated_step(graph: Graph, sizes: Sizes) -> Step:
     for index in {homes[name] for name in graph.output_names if name in homes}:
         step.storages[index].dies = len(nodes)
 
-    # A gradient appears at its tensor's last reader, and is used up at its maker.
+    # A tensor's gradient lives from the backward step of its last reader to that of its producer.
     for storage in [s for s in step.storages if s.name in trained and s.born >= 0]:
         gradient = allocate(storage.name, "gradient", storage.nbytes, end - storage.dies)
         step.storages[gradient].dies = end - storage.born

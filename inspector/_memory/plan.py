@@ -31,14 +31,24 @@ if TYPE_CHECKING:
     import pandas as pd
     from matplotlib.axes import Axes
 
-WORTH_SAYING = 0.05  # of the peak
+WORTH_SAYING = 0.05  # a saving is reported if it is at least this share of the peak
 
 
 def plan_memory(model: Any, inputs: Any = None, *, loss: Callable[[Any], Any] | None = None) -> MemoryPlan:
-    """Plan one buffer for the tensors of an ONNX model's run, or of a PyTorch module's training step.
+    """Work out how much memory an ONNX model needs for one run, or a PyTorch module for one training step.
 
-    Only the sizes of `inputs` matter, and an ONNX model whose inputs have sizes needs none. `loss` turns a module's
-    output into a scalar.
+    Each tensor gets a place in one buffer. Tensors that are never needed at the same time share space.
+
+    Args:
+        model: An ONNX model in any form that `oi.load` takes, or a PyTorch module. It is not changed.
+        inputs: Example inputs. Only their sizes matter. An ONNX model whose inputs have fixed sizes needs none.
+        loss: For a module, a function from its output to a scalar. By default the output's own `loss` is used, or
+            else a sum over all outputs.
+
+    Example:
+        >>> plan = oi.plan_memory(oi.load("net.onnx", dims={"batch": 8}))
+        >>> plan.arena_bytes, plan.peak_node
+        >>> plan.largest_batch(2 * 1024**3)
     """
     if is_module(model):
         return _plan_training(model, inputs, loss)
@@ -69,7 +79,11 @@ def _plan_training(module: Any, inputs: Any, loss: Callable[[Any], Any] | None) 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class MemoryPlan:
-    """Where each tensor lives, and when. Weights are outside the plan. `model` is None for a PyTorch module."""
+    """The result of `oi.plan_memory`: where each tensor lies in one buffer, and when it is needed.
+
+    A tensor is alive from the node that computes it to the last node that reads it. The weights are not in the buffer,
+    and `weight_bytes` is their size. `notes` says what the plan leaves out. `model` is None for a PyTorch module.
+    """
 
     model: Model | None
     weight_bytes: int
@@ -81,12 +95,12 @@ class MemoryPlan:
 
     @property
     def naive_bytes(self) -> int:
-        """With a buffer of its own for each tensor."""
+        """The memory that would be needed if no tensors shared space."""
         return int(self._tensors.sizes.sum())
 
     @property
     def lower_bound_bytes(self) -> int:
-        """The most that is alive at once, which no plan for this order can beat."""
+        """The most bytes that are alive at once. No plan for this order of the nodes can need less."""
         return int(self._live.max())
 
     @property
@@ -96,12 +110,12 @@ class MemoryPlan:
 
     @property
     def peak_node(self) -> str | None:
-        """What runs when the most is alive."""
+        """The node, or PyTorch operation, that runs when the most bytes are alive."""
         return self._tensors.moments[int(self._live.argmax())] if self._tensors.moments else None
 
     @cached_property
     def in_place_bytes(self) -> int | None:
-        """The bound if views shared their input and elementwise nodes overwrote theirs. None for a module."""
+        """The lower bound if reshapes made no copy and elementwise nodes worked in place. None for a module."""
         return None if self.model is None else peak_in_place(self.model._document.graph, self._nbytes)
 
     @cached_property
@@ -113,7 +127,7 @@ class MemoryPlan:
 
     @cached_property
     def reordered_bytes(self) -> int | None:
-        """The bound in `better_order`."""
+        """The lower bound if the nodes ran in `better_order`. None for a module."""
         if self.model is None or self.better_order is None:
             return None
         document = self.model._document
@@ -135,6 +149,7 @@ class MemoryPlan:
 
     @cached_property
     def findings(self) -> tuple[Finding, ...]:
+        """Which tensors make up the peak, and what would lower it."""
         peak, tensors = self.lower_bound_bytes, self._tensors
         if not (peak and tensors.moments):
             return ()
@@ -153,7 +168,8 @@ class MemoryPlan:
             saved = sum(int(tensors.sizes[i]) for i in self._holders if tensors.kinds[i] == "activation")
             if saved > peak / 2:
                 messages["memory_activations"] = (
-                    f"Activations are {saved / peak:.0%} of the peak. oi.plan_recompute trades them for computation."
+                    f"Activations are {saved / peak:.0%} of the peak. oi.plan_recompute lowers that by computing some "
+                    "of them again in the backward pass."
                 )
         found = [Finding(rule, "info", node, message) for rule, message in messages.items()]
         return (*found, *self._computed_weights())
@@ -167,7 +183,7 @@ class MemoryPlan:
             if name not in varying and (size := self._nbytes[name]) >= self.lower_bound_bytes / 4:
                 message = (
                     f"{name!r} ({bytes_text(size)}) does not depend on any input. A runtime that folds constants "
-                    "keeps it with the weights; fold_constants does that in the file."
+                    "computes it once and keeps it with the weights. editor.fold_constants() stores it in the file."
                 )
                 fix = (Edit("fold_constants", (), {"max_bytes": size}),)
                 yield Finding("memory_constant", "info", graph.producers[name].name, message, fix)
@@ -183,7 +199,7 @@ class MemoryPlan:
         return frame(self._rows(), _COLUMNS)
 
     def at_peak(self) -> pd.DataFrame:
-        """The rows of the tensors that hold the peak, largest first."""
+        """The rows of `to_frame()` for the tensors that are alive at the peak, largest first."""
         return self.to_frame().iloc[self._holders]
 
     def over_time(self) -> pd.DataFrame:
@@ -192,19 +208,22 @@ class MemoryPlan:
         return frame(zip(range(len(moments)), moments, self._live.tolist()), ("position", "node", "bytes"))
 
     def largest_batch(self, budget: float) -> int:
-        """The largest batch whose `arena_bytes` is within this many bytes; 0 if not even one fits."""
+        """The largest batch size whose `arena_bytes` is at most `budget` bytes, or 0 if not even one sample fits."""
         limit = checked_budget(budget)
         return largest_batch(self._at_batches(), limit)
 
     def run(self, inputs: Any = None, *, runtime: Runtime | None = None) -> dict[str, Any]:
-        """Prove the plan: run node by node with each tensor stored at its offset, and return the outputs."""
+        """Check the plan by running the model with each tensor stored at its offset, and return the outputs by name.
+
+        It raises an error if a tensor is overwritten while it is needed. `inputs` and `runtime` are as for `oi.run`.
+        """
         if self._bound is None:
-            raise InspectorError("Only an ONNX model's plan can be run. PyTorch chooses its own addresses.")
+            raise InspectorError("Only an ONNX model's plan can be run. PyTorch allocates a module's tensors itself.")
         slots = {name: (offset, size) for name, offset, size, *_ in self._rows()}
         return run_in_arena(self._bound._document, slots, prepare_inputs(self._bound, inputs).feeds, runtime)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Each tensor as a box, time across and offset upwards, under the line of what is alive."""
+        """Draw each tensor as a box, with time across and its offset upwards. A line shows the bytes alive."""
         return display.plot(self, ax)
 
     def _overlay(self) -> pd.Series:
@@ -215,6 +234,7 @@ class MemoryPlan:
         return series
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures, findings and tensors as plain data that `json.dumps` takes."""
         names = "naive_bytes lower_bound_bytes arena_bytes in_place_bytes reordered_bytes weight_bytes peak_node notes"
         tensors = [dict(zip(_COLUMNS, row)) for row in self._rows()]
         facts = {name: getattr(self, name) for name in names.split()}
@@ -225,7 +245,7 @@ class MemoryPlan:
         subject = "A training step" if self.model is None else "A run"
         return (
             f"{subject} needs {bytes_text(self.arena_bytes)} for {len(self._tensors.names):,} tensors in one shared "
-            f"buffer. The lower bound is {bytes_text(self.lower_bound_bytes)}, and no sharing takes "
+            f"buffer. The lower bound is {bytes_text(self.lower_bound_bytes)}, and without sharing they would take "
             f"{bytes_text(self.naive_bytes)}. Weights add {bytes_text(self.weight_bytes)}."
         )
 

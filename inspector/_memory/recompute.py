@@ -31,10 +31,22 @@ _COLUMNS = ("segment", "start", "end", "operations", "dropped_bytes", "extra_com
 def plan_recompute(
     module: Any, inputs: Any = None, *, budget: float | None = None, loss: Callable[[Any], Any] | None = None
 ) -> RecomputePlan:
-    """Choose which activations a training step drops and computes again, in at most one extra forward pass.
+    """Lower the memory of a training step by dropping some activations and computing them again in the backward pass.
 
-    With no `budget` the plan needs the least memory; with one, in bytes, it is the cheapest that fits. Only the sizes
-    of `inputs` matter. `loss` turns the module's output into a scalar. An ONNX model gives an estimate.
+    This is gradient checkpointing, with the segments chosen for you. It costs at most one more forward pass.
+
+    Args:
+        module: A PyTorch module. It is not changed. An ONNX model gives an estimate, which cannot be applied.
+        inputs: Example inputs: a tensor, a tuple, or a dict by argument name. Only their sizes matter.
+        budget: The most bytes that the step may use. The plan is then the fastest one that fits. By default it is the
+            one that needs the least memory.
+        loss: A function from the module's output to a scalar. By default the output's own `loss` is used, or else a sum
+            over all outputs.
+
+    Example:
+        >>> plan = oi.plan_recompute(module, batch, budget=2 * 1024**3)
+        >>> lean = plan.apply(module)
+        >>> lean(batch).sum().backward()
     """
     if budget is not None:
         checked_budget(budget)
@@ -53,7 +65,10 @@ def plan_recompute(
 
 @dataclass(frozen=True, eq=False, repr=False)
 class RecomputePlan:
-    """Its bytes are what one step allocates for activations and their gradients. `model` is None for a module."""
+    """The result of `oi.plan_recompute`: the segments of the forward pass to compute again, and what that saves.
+
+    A peak counts the activations of one step and their gradients, but not the weights. `model` is None for a module.
+    """
 
     model: Model | None
     _timeline: Timeline
@@ -77,29 +92,33 @@ class RecomputePlan:
 
     @property
     def weight_bytes(self) -> int:
+        """The size of the parameters, which comes on top of the peak."""
         return self._timeline.step.parameter_bytes
 
     @property
     def weight_gradient_bytes(self) -> int:
+        """The size of the parameters' gradients, which comes on top of the peak."""
         return self._timeline.step.gradient_bytes
 
     @property
     def is_estimate(self) -> bool:
-        """Whether the step was guessed from an ONNX graph."""
+        """Whether the step was estimated from an ONNX model, and not measured on a module."""
         return self.model is not None
 
     @property
     def notes(self) -> tuple[str, ...]:
+        """What to know about how the step was measured."""
         return tuple(self._timeline.step.notes)
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """What keeps the plan from saving more."""
         step, found = self._timeline.step, []
         if stuck := next((op for op in step.operations[: step.forward] if not op.repeatable), None):
             message = (
                 f"{stuck.name} in {stuck.module or 'the outermost module'} cannot be repeated safely, so no segment "
-                "includes it. That holds for what changes a weight, seeds or uses its own random generator, or calls "
-                "an autograd.Function outside a module that takes only tensors and numbers."
+                "includes it. An operation is not repeated if it changes a weight, sets a seed or uses its own random "
+                "generator. An autograd.Function is repeated only inside a layer that takes just tensors and numbers."
             )
             found.append(Finding("recompute_barrier", "info", None, message))
         if len(self._options) == 1:
@@ -107,18 +126,21 @@ class RecomputePlan:
         return tuple(found)
 
     def with_budget(self, budget: float | None) -> RecomputePlan:
-        """The cheapest plan within this many bytes, without measuring again. None gives the least memory."""
+        """The fastest plan within `budget` bytes, or for None the one that needs least. Nothing is measured again."""
         least = self._options[-1]
         limit = least.peak_bytes if budget is None else checked_budget(budget)
         if limit < least.peak_bytes:
             raise InspectorError(
-                f"No plan fits {bytes_text(limit)}. The least within one extra forward pass is "
+                f"No plan fits {bytes_text(limit)}. With at most one more forward pass, the lowest peak is "
                 f"{bytes_text(least.peak_bytes)} ({least.peak_bytes:,} bytes). Raise the budget, or lower the batch."
             )
         return replace(self, _chosen=next(option for option in self._options if option.peak_bytes <= limit))
 
     def apply(self, module: Any) -> Any:
-        """A module that shares this one's parameters, buffers and mode, and recomputes. The given one is unchanged."""
+        """Return a module that trains like `module` but recomputes the planned segments.
+
+        The two share their parameters, buffers and mode, and `module` itself does not recompute.
+        """
         if self.is_estimate:
             raise InspectorError(
                 "This plan is an estimate from an ONNX model, and cannot be applied. "
@@ -147,7 +169,7 @@ class RecomputePlan:
         return [(index, o.peak_bytes, o.extra, len(o.segments)) for index, o in enumerate(self._options)]
 
     def curve(self) -> pd.DataFrame:
-        """One row per plan worth choosing, from plain training to the least memory."""
+        """One row per plan that no other beats in both memory and computation, from plain training downwards."""
         return frame(self._curve_rows(), ("plan", "peak_bytes", "extra_compute", "segments"))
 
     def plot(self, ax: Axes | None = None) -> Axes:
@@ -173,6 +195,7 @@ class RecomputePlan:
         return series
 
     def to_dict(self) -> dict[str, Any]:
+        """The figures, findings, segments and curve as plain data that `json.dumps` takes."""
         names = "plain_bytes peak_bytes extra_compute weight_bytes weight_gradient_bytes is_estimate notes findings"
         segments = [dict(zip(_COLUMNS, row)) for row in self._rows()]
         curve = [{"peak_bytes": option.peak_bytes, "extra_compute": option.extra} for option in self._options]

@@ -33,14 +33,14 @@ def sized_model(subject: Any, inputs: Any, loss: object) -> tuple[Model, Model, 
     sizes.require_all(bound)
     if errors:
         sizes = replace(
-            sizes, notes=(*sizes.notes, f"The model has an error, so sizes may be off: {errors[0].message}")
+            sizes, notes=(*sizes.notes, f"The model has an error, so the sizes may be wrong: {errors[0].message}")
         )
     return model, bound, sizes
 
 
 def _invalid(errors: list[Finding]) -> InspectorError:
     cause = errors[0].message if errors else "Its graph has a cycle or a missing tensor."
-    return InspectorError(f"The model is invalid, so it has no memory plan. {cause} oi.lint lists what to mend.")
+    return InspectorError(f"The model is invalid, so it has no memory plan. {cause} oi.lint(model) lists its errors.")
 
 
 def checked_budget(budget: Any) -> int:

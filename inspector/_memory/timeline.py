@@ -17,7 +17,7 @@ def _column(values: Iterable[int]) -> np.ndarray:
 
 @dataclass(frozen=True, eq=False)
 class Outcome:
-    """What one choice of segments comes to."""
+    """The peak memory and extra computation of one choice of segments."""
 
     segments: tuple[Span, ...]
     peak_bytes: int

@@ -57,9 +57,9 @@ def without_recomputation(module: torch.nn.Module) -> torch.nn.Module:
 
 
 def _recast(module: torch.nn.Module, kind: type) -> torch.nn.Module:
-    twin: torch.nn.Module = object.__new__(kind)
-    object.__setattr__(twin, "__dict__", module.__dict__)
-    return twin
+    recast: torch.nn.Module = object.__new__(kind)
+    object.__setattr__(recast, "__dict__", module.__dict__)
+    return recast
 
 
 class _Made(NamedTuple):

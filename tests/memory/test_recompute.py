@@ -147,7 +147,7 @@ def test_a_budget_picks_the_cheapest_plan_that_fits():
     assert plan.extra_compute == curve[curve.peak_bytes <= budget].extra_compute.min() < least.extra_compute
     assert plan.to_frame().extra_compute.sum() == pytest.approx(plan.extra_compute)
     assert least.with_budget(least.plain_bytes).to_frame().empty
-    with pytest.raises(oi.InspectorError, match=f"least .*{least.peak_bytes:,} bytes"):
+    with pytest.raises(oi.InspectorError, match=f"lowest peak .*{least.peak_bytes:,} bytes"):
         least.with_budget(least.peak_bytes - 1)
 
 
