@@ -16,6 +16,7 @@ from inspector._edit.arguments import TAKE_A_MODEL, frozen_edit
 from inspector._edit.coercion import elem_type
 from inspector._edit.operations import OPERATIONS
 from inspector._files.atomic import user_path, write_atomically
+from inspector._files.identify import refuse_lfs_pointer
 from inspector._files.protection import protect
 from inspector._graph.limits import PROTOBUF_BYTES
 from inspector._graph.types import numpy_dtype
@@ -45,6 +46,7 @@ def load_recipe(path: str | os.PathLike[str]) -> tuple[Edit, ...]:
         >>> editor.apply(oi.load_recipe("fix.json"))
     """
     file = user_path(path)
+    refuse_lfs_pointer(file)
     advice = "Editor.save_recipe writes one."
     try:
         content = json.loads(file.read_bytes())

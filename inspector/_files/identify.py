@@ -1,6 +1,10 @@
 """Telling what a file is when it is not a model. Only its first bytes are looked at, and nothing is unpickled."""
 
 import re
+from contextlib import suppress
+from pathlib import Path
+
+from inspector._core.errors import InspectorError
 
 HEAD_BYTES = 4096
 
@@ -35,6 +39,20 @@ _SIGNATURES = [
 
 def is_lfs_pointer(head: bytes) -> bool:
     return head.startswith(b"version https://git-lfs")
+
+
+def refuse_lfs_pointer(path: Path) -> None:
+    """For any file that is about to be read. Other faults are left to its reader."""
+    head = b""
+    with suppress(OSError, ValueError):
+        if path.is_file():  # reading a pipe would use it up
+            with path.open("rb") as file:
+                head = file.read(HEAD_BYTES)
+    if is_lfs_pointer(head):
+        raise InspectorError(
+            f"{path} is a Git LFS pointer, which stands in for a file that was not downloaded. "
+            "Run `git lfs pull` in its repository, or download the file itself."
+        )
 
 
 def starts_like_a_model(head: bytes) -> bool:

@@ -1,7 +1,6 @@
 """Getting arrays out of tensors, lists and files. Nothing here imports torch or unpickles."""
 
 import os
-from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,11 +9,10 @@ import numpy as np
 from onnx import TensorProto, numpy_helper
 
 from inspector._core.errors import InspectorError
-from inspector._files.identify import is_lfs_pointer
+from inspector._files.identify import refuse_lfs_pointer
 from inspector._files.protection import protect
 
 _SUFFIXES = (".npy", ".npz", ".pb")
-_HEAD_BYTES = 256
 _FORMATS = "Give a .npy, .npz or .pb file, or a folder of input_0.pb, input_1.pb and so on."
 
 
@@ -55,11 +53,7 @@ def opened(value: Any) -> Any:
         return tuple(map(opened, files))
     if path.suffix.lower() not in _SUFFIXES:
         raise InspectorError(f"{str(value)[:200]!r} is not a file of inputs. {_FORMATS}")
-    if _is_lfs_pointer(path):
-        raise InspectorError(
-            f"{path} is a Git LFS pointer, which stands in for a file that was not downloaded. "
-            "Run `git lfs pull` in its repository, or download the file itself."
-        )
+    refuse_lfs_pointer(path)
     protect(path, "inputs")
     try:
         if path.suffix.lower() == ".pb":
@@ -76,9 +70,3 @@ def opened(value: Any) -> Any:
         raise InspectorError(f"{path} cannot be read as {path.suffix}: {cause}. {_FORMATS}") from None
     # np.savez calls its positional arguments arr_0, arr_1 and so on.
     return tuple(arrays.values()) if list(arrays) == [f"arr_{index}" for index in range(len(arrays))] else arrays
-
-
-def _is_lfs_pointer(path: Path) -> bool:
-    with suppress(OSError, ValueError), path.open("rb") as file:  # reading it again reports the error
-        return is_lfs_pointer(file.read(_HEAD_BYTES))
-    return False

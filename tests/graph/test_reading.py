@@ -248,3 +248,10 @@ def test_no_descriptor_is_held(tmp_path):
     model = oi.load(tmp_path / "m.onnx")
     assert model.to_proto() == onnx.load(tmp_path / "m.onnx")
     assert not [fd for fd in Path("/proc/self/fd").iterdir() if fd.resolve().is_relative_to(tmp_path)]
+
+
+@pytest.mark.parametrize("read", [oi.load_recipe, lambda path: oi.lint(dense(), target=path)], ids=["recipe", "target"])
+def test_a_git_lfs_pointer_in_place_of_another_file_is_named(read, tmp_path):
+    (path := tmp_path / "file").write_text("version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n")
+    with pytest.raises(oi.InspectorError, match="is a Git LFS pointer"):
+        read(path)

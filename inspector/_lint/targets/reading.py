@@ -15,6 +15,7 @@ from onnx import TensorProto, defs
 
 from inspector._core.errors import InspectorError, listing
 from inspector._files.atomic import user_path
+from inspector._files.identify import refuse_lfs_pointer
 from inspector._files.protection import protect
 from inspector._graph.schema import AttributeSpec, attribute_specs, input_names, operator_schema
 from inspector._graph.schema_values import is_allowed
@@ -92,6 +93,7 @@ def load_target(target: str | os.PathLike[str]) -> Target:
     elif not isinstance(target, str | os.PathLike) or not os.path.isfile(path := user_path(target)):
         hint = _hint(str(target).lower(), builtin_names())
         raise InspectorError(f"There is no target {str(target)!r:.200}.{hint} Or give the path of a TOML file.")
+    refuse_lfs_pointer(path)
     try:
         text = _text(path)
         return _target(tomllib.loads(text), path.stem)
