@@ -22,7 +22,7 @@ def scores(model, module, inputs, count, seed):
     stream = faults(model, seed)
     while count:
         fault, start = next(stream), time.perf_counter()
-        result = healthy._after(fault.model)
+        result = healthy.rerun(fault.model)
         if moves_output(healthy, result):
             count -= 1
             right = {"node": result.culprit in fault.culprits, "cause": result.cause == fault.cause}

@@ -1,7 +1,6 @@
 """The comparison of one call."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from numbers import Real
 from typing import Any
 
@@ -12,7 +11,7 @@ from inspector._compare.result import Comparison
 from inspector._core.errors import InspectorError
 from inspector._model.loading import ModelLike, load
 from inspector._runtime.memory import Memory, budget_for
-from inspector._runtime.options import Runtime, resolved
+from inspector._runtime.options import Runtime, plain_runtime
 
 
 def compare(
@@ -37,7 +36,7 @@ def compare(
         raise InspectorError("The model has no outputs to compare. Give it one with editor.add_output(tensor).")
     setup = setup_for(reference, runtime, reference_runtime, memory, outputs)
     evidence = Evidence.measure(model, setup, setup.reference.sample(model, inputs), deep=True)
-    return Comparison(evidence.complete(), tolerance)
+    return Comparison(evidence, tolerance)
 
 
 def setup_for(
@@ -51,5 +50,5 @@ def setup_for(
     if isinstance(memory, Real):
         memory = max(int(memory) // 2, 1)  # the other half is for trials, and for what the allocators hold back
     # A reference model runs as written on the CPU, so that `runtime` alone is what is put to the test.
-    plain = replace(resolved(runtime), providers=Runtime().providers, optimize=False, config={})
-    return Setup(reference_of(reference, reference_runtime or plain, memory), runtime, memory, outputs)
+    reference = reference_of(reference, reference_runtime or plain_runtime(runtime), memory)
+    return Setup(reference, runtime, memory, outputs, reference.unread)

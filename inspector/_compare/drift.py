@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from inspector._compare.align.fingerprints import Twins
 from inspector._compare.compare import setup_for
 from inspector._compare.measure.evidence import Evidence, Setup
 from inspector._compare.measure.tolerance import Tolerance
 from inspector._compare.references.kinds import StoredReference
 from inspector._compare.references.sample import fed
 from inspector._compare.result import Comparison
+from inspector._compare.verdict import Assessment
 from inspector._core import display
 from inspector._core.edits import Edit
-from inspector._core.errors import InspectorError
+from inspector._core.errors import InspectorError, listing
 from inspector._core.findings import Finding
 from inspector._core.plain import plain
 from inspector._edit.apply import apply_edits
@@ -41,6 +42,7 @@ class Drift:
     model: Model
     original: Comparison
     reference: Comparison | None
+    _shared: tuple[Edit, ...] = ()
 
     @property
     def _sides(self) -> dict[str, Comparison]:
@@ -52,7 +54,8 @@ class Drift:
 
     @property
     def summary(self) -> str:
-        return "\n".join(side._headline for side in self._sides.values())
+        shared = f"The other side was given the same {listing(self._shared, 4)} before the two were compared."
+        return "\n".join([*(side._headline for side in self._sides.values()), *[shared] * bool(self._shared)])
 
     def to_frame(self) -> pd.DataFrame:
         """One row per output and side."""
@@ -94,20 +97,27 @@ def drift(editor: Editor, reference: Any = None, inputs: Any = None, *, runtime:
         setup = setup_for(reference, runtime)
         given = inputs if inputs is not None or not setup.reference.runnable else dict(before.sample.feeds)
         sides.append(Evidence.measure(original, setup, setup.reference.sample(original, given), deep=True))
-    comparisons = [Comparison(_adapted(side, editor.model, editor.edits), Tolerance()) for side in sides]
-    return Drift(editor.model, comparisons[0], comparisons[1] if reference is not None else None)
+    comparisons = [Comparison(_adapted(Assessment(side), editor.model, editor.edits), Tolerance()) for side in sides]
+    return Drift(
+        editor.model, comparisons[0], comparisons[1] if reference is not None else None, interface_edits(editor.edits)
+    )
 
 
-def _adapted(base: Evidence, model: Model, edits: tuple[Edit, ...]) -> Evidence:
+def interface_edits(edits: Iterable[Edit]) -> tuple[Edit, ...]:
+    """Those that change what the model takes or gives, and so are made to the other side too."""
+    return tuple(edit for edit in edits if edit.method in _INTERFACE)
+
+
+def _adapted(assessment: Assessment, model: Model, edits: tuple[Edit, ...]) -> Evidence:
     """Evidence on the edited model, from that on the original."""
-    if not any(edit.method in _INTERFACE for edit in edits):
+    base = assessment.evidence
+    if not interface_edits(edits):
         return base.on(model)
     values = {**base.sample.feeds, **base.expected}
-    for edit in edits:
-        if edit.method in _INTERFACE:
-            _INTERFACE[edit.method](base, values, edit)
-    expected = {name: value for name in model.outputs if (value := _known(base, values, name)) is not None}
-    feeds = {name: value for name in model.inputs if (value := _known(base, values, name)) is not None}
+    for edit in interface_edits(edits):
+        _INTERFACE[edit.method](assessment, values, edit)
+    expected = {name: value for name in model.outputs if (value := _known(assessment, values, name)) is not None}
+    feeds = {name: value for name in model.inputs if (value := _known(assessment, values, name)) is not None}
     if not expected:
         raise InspectorError("The edited model has no output in common with the original, so nothing can have moved.")
     run = replace(base.run, outputs=expected)
@@ -115,46 +125,48 @@ def _adapted(base: Evidence, model: Model, edits: tuple[Edit, ...]) -> Evidence:
         StoredReference(base.reference.title, run), base.setup.runtime, None, {name: name for name in expected}
     )
     sample = replace(fed(model, feeds, {name: name for name in feeds}), findings=base.sample.findings)
-    return Evidence(model, setup, sample, Twins(run), deep=True)
+    return Evidence(model, setup, sample, run, deep=True)
 
 
-def _known(base: Evidence, values: dict[str, Any], name: str) -> np.ndarray | None:
-    """A tensor inside the original stands for itself, or for its twin where it has one."""
+def _known(base: Assessment, values: dict[str, Any], name: str) -> np.ndarray | None:
+    """A tensor inside the original stands for itself, or for the matching tensor of the reference."""
     if name in values:
         return values[name]
-    own = base.capture.value(name)
-    pair = base.pairing.confirmed(name) if own is not None else None
-    return np.asarray(base.run.value(pair.step)).astype(own.dtype).reshape(own.shape) if pair else own
+    own = base.evidence.capture.value(name)
+    theirs = None if own is None else base.pairing.theirs(name)
+    return own if theirs is None else theirs
 
 
-def _renamed(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
+def _renamed(base: Assessment, values: dict[str, Any], edit: Edit) -> None:
     values[edit.args[1]] = _known(base, values, edit.args[0])
 
 
-def _exposed(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
+def _exposed(base: Assessment, values: dict[str, Any], edit: Edit) -> None:
     values[edit.options.get("name") or edit.args[0]] = _known(base, values, edit.args[0])
 
 
-def _relaid(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
+def _relaid(base: Assessment, values: dict[str, Any], edit: Edit) -> None:
     name, layout = edit.args
     if (value := _known(base, values, name)) is not None:
         values[name] = np.ascontiguousarray(np.moveaxis(value, *((1, -1) if layout.upper().endswith("C") else (-1, 1))))
 
 
-def _continued(base: Evidence, values: dict[str, Any], edit: Edit) -> None:
+def _continued(base: Assessment, values: dict[str, Any], edit: Edit) -> None:
     """Make the edit to a model that only hands on the known tensors, and run that."""
-    names = [edit.args[1]] if edit.method == "append" else list(edit.options.get("connect") or base.model.outputs)
+    names = (
+        [edit.args[1]] if edit.method == "append" else list(edit.options.get("connect") or base.evidence.model.outputs)
+    )
     known = {name: value for name in names if (value := _known(base, values, name)) is not None}
     graph = Graph(
         tuple(Node.make("Identity", [f"{name}:known"], [name], f"{name}:known") for name in known),
         tuple(TensorType.of_array(value).value_info(f"{name}:known") for name, value in known.items()),
         tuple(TensorType.of_array(value).value_info(name) for name, value in known.items()),
     )
-    tail = apply_edits(Model(Document(graph, (), base.model._document.header, {})), [edit])
+    tail = apply_edits(Model(Document(graph, (), base.evidence.model._document.header, {})), [edit])
     feeds = {f"{name}:known": value for name, value in known.items()}
     if len(tail.inputs) > len(feeds):  # the chained model has inputs of its own
         feeds = prepare_inputs(tail, None).feeds | feeds
-    values.update({**feeds, **run(tail, feeds, runtime=base.setup.runtime)})
+    values.update({**feeds, **run(tail, feeds, runtime=base.evidence.setup.runtime)})
 
 
 _INTERFACE = {

@@ -1,4 +1,4 @@
-"""The table of the model's tensors beside their twins."""
+"""The table of the model's tensors beside those of the reference."""
 
 import math
 from functools import cached_property
@@ -7,7 +7,8 @@ from typing import Any
 from inspector._compare.align.fingerprints import Pair
 from inspector._compare.diagnose.explanation import Explanation
 from inspector._compare.measure.distance import is_numeric, max_error, nonfinite_counts
-from inspector._compare.measure.evidence import Evidence, Reports
+from inspector._compare.measure.outputs import Reports
+from inspector._compare.verdict import Assessment
 from inspector._graph.graph import Node
 from inspector._graph.modules import module_path, source_line
 
@@ -18,29 +19,29 @@ COLUMNS = (
 
 
 class Layers:
-    def __init__(self, evidence: Evidence, explanation: Explanation | None, reports: Reports) -> None:
-        self._evidence, self._explanation, self._reports = evidence, explanation, reports
+    def __init__(self, assessment: Assessment, explanations: list[Explanation], reports: Reports) -> None:
+        self._assessment, self._evidence, self._reports = assessment, assessment.evidence, reports
+        self._faults = [each for each in explanations if each.cause != "rounding"]
+        self._witness = {name: value for each in explanations for name, value in each.witness.items()}
 
     @cached_property
     def _reached(self) -> frozenset[str]:
-        """What the fault can reach. Elsewhere a near twin is a coincidence, such as a product before its bias."""
-        if self._explanation is None or self._explanation.cause == "rounding":
-            return frozenset()
-        graph, culprit = self._evidence.capture.graph, self._explanation.culprit
-        nodes = (culprit, *graph.downstream(culprit.outputs)) if culprit else graph.nodes
-        return frozenset(name for node in nodes for name in node.outputs)
+        """What the faults can reach. Elsewhere a near match is a coincidence, such as a product before its bias."""
+        graph, culprits = self._evidence.capture.graph, [each.culprit for each in self._faults]
+        after = ((culprit, *graph.downstream(culprit.outputs)) if culprit else graph.nodes for culprit in culprits)
+        return frozenset(name for nodes in after for node in nodes for name in node.outputs)
 
-    def twin_of(self, name: str) -> Pair | None:
-        """A tensor that is off is paired only where its twin is certain, or clearly closer than chance."""
-        evidence = self._evidence
-        twins, pair = evidence.twins, evidence.pairing.confirmed(name)
-        known = evidence.expected.get(name, self._explanation.witness.get(name) if self._explanation else None)
+    def pair_of(self, name: str) -> Pair | None:
+        """A tensor that is off is paired only where its partner is certain, or clearly closer than chance."""
+        pairing = self._assessment.pairing
+        index, pair = pairing.index, pairing.confirmed(name)
+        known = self._assessment.expected.get(name, self._witness.get(name))
         if is_numeric(known) and known.size:
-            exact = twins.closest(known, 0.0, varies=name not in evidence.capture.fixed)
+            exact = index.closest(known, 0.0, varies=name not in pairing.capture.fixed)
             if exact and exact.confirmed:
-                same = pair and twins.print_of(pair.step) == twins.print_of(exact.step)
+                same = pair and index.fingerprint(pair.step) == index.fingerprint(exact.step)
                 return pair if same else Pair(exact.step, 0, False)
-        return pair or (evidence.pairing.off(name) if name in self._reached else None)
+        return pair or (pairing.off(name) if name in self._reached else None)
 
     @cached_property
     def rows(self) -> list[tuple[Any, ...]]:
@@ -50,7 +51,7 @@ class Layers:
         for node in capture.graph.ordered:
             depth = 1 + max((depths.get(name, 0) for name in node.reads), default=0)
             for name in filter(capture.values.__contains__, node.outputs):
-                pair, fixed = self.twin_of(name), name in capture.fixed
+                pair, fixed = self.pair_of(name), name in capture.fixed
                 if not fixed or name in self._reports or (pair and not capture.is_stored(name)):
                     depths[name] = 0 if fixed else depth
                     rows.append(self._row(node, name, pair, depth))
@@ -65,7 +66,7 @@ class Layers:
         if is_numeric(value) and is_numeric(theirs) and theirs.size == value.size:
             worst, status = max_error(value, theirs), "match" if pair and pair.confirmed else "mismatch"
             if pair:
-                error = pair.error if pair.confirmed else evidence.twins.error(value, pair.step)
+                error = pair.error if pair.confirmed else self._assessment.pairing.index.error(value, pair.step)
         if report := self._reports.get(name):
             status, error = report.status, math.nan if report.relative_error is None else report.relative_error
         elif nans or (infinities and worst == math.inf and status != "match"):

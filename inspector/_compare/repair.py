@@ -5,9 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from inspector._compare.measure.evidence import Evidence
+from inspector._compare.measure.judging import largest_error
+from inspector._compare.measure.variants import Variant, variants
+from inspector._compare.remedies import Rebuilds, remedies
 from inspector._compare.result import Comparison
 from inspector._core import display
 from inspector._core.edits import Edit
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _MOST_PER_NODE = 3  # a node that needs more changes than this is being fitted to the inputs, not repaired
+_WORSE = 1.5  # where both models are wrong, their errors differ by this much by chance
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -51,74 +53,127 @@ class Repair:
         return display.html(self)
 
 
+@dataclass(frozen=True)
+class _Attempt:
+    comparison: Comparison
+    mended: tuple[Finding, ...] = ()
+    left: Finding | None = None  # what is still wrong
+    checked: tuple[str, ...] = ()  # the other inputs on which it matches
+    unmatched: tuple[str, ...] = ()  # those on which it does not, and the original did no better
+    is_harmful: bool = False
+
+
 def repair(result: Comparison) -> Repair:
-    """Mend one fault after another until the whole model matches, on a second input too where one can be made."""
+    """Mend one fault after another until the whole model matches, and prove that on inputs of another kind."""
     if not isinstance(result, Comparison):
         raise InspectorError(f"repair takes the result of oi.compare, not a {type(result).__name__}.")
-    mended: list[Finding] = []
-    current, left = _mending(result, mended)
-    second = _second_input(current._evidence) if mended and left is None else None
-    checked = "on these inputs; there was no way to make a second set"
-    if second:
-        other = Comparison(second, result._tolerance)
-        if other.verdict != "match" and other.with_tolerance().verdict != "match":  # it may round a little worse
-            # The first inputs may have left two values of an attribute alike, or not have reached a fault.
-            more: list[Finding] = []
-            other, left = _mending(Comparison(second.deepened(), result._tolerance), more)
-            again = current._after(other.model)
-            if left is None and again.verdict == "match":
-                current, mended = again, mended + more
-            else:
-                shown = left or again.findings[0]
-                left = replace(shown, message=f"On a second input it does not match. {shown.message}", fix=())
-        checked = "on these inputs and on a second set"
-    edits = tuple(edit for finding in mended for edit in finding.fix)
-    faults = counted(len(mended), "fault")
-    if left is None:
-        title = result._evidence.reference.title
-        summary = f"Repaired {faults}. The model now matches {title} {checked}." if mended else "Nothing to repair."
-    else:
-        summary = f"{f'Mended {faults}, but it is not repaired.' if mended else 'Not repaired.'} {left.message}"
-    return Repair(left is None, current.model, edits, current, (*mended, *filter(None, [left])), summary)
+    attempt = _proven(result, _mending(_Attempt(result), rebuild_first=False))
+    if attempt.left and attempt.mended and any(edit.method != "splice" for f in attempt.mended for edit in f.fix):
+        again = _proven(result, _mending(_Attempt(result), rebuild_first=True))  # a guess may have fitted by chance
+        attempt = attempt if again.left else again
+    if attempt.is_harmful:
+        attempt = _Attempt(result, left=attempt.left)
+    edits, findings = tuple(edit for finding in attempt.mended for edit in finding.fix), attempt.mended
+    findings += (attempt.left,) if attempt.left else ()
+    return Repair(
+        attempt.left is None, attempt.comparison.model, edits, attempt.comparison, findings, _summary(attempt)
+    )
 
 
-def _mending(current: Comparison, mended: list[Finding]) -> tuple[Comparison, Finding | None]:
-    """The last comparison, and the finding that is still open."""
+def _summary(attempt: _Attempt) -> str:
+    faults = counted(len(attempt.mended), "fault")
+    if attempt.left:
+        return (
+            f"{f'Mended {faults}, but it is not repaired.' if attempt.mended else 'Not repaired.'} "
+            f"{attempt.left.message}"
+        )
+    if not attempt.mended:
+        return "Nothing to repair."
+    others = f", and on {', '.join(attempt.checked)}" if attempt.checked else "; there was no way to make others"
+    text = (
+        f"Repaired {faults}. The model now matches {attempt.comparison._evidence.reference.title} on these "
+        f"inputs{others}."
+    )
+    if attempt.unmatched:
+        text += f" It does not match on {', '.join(attempt.unmatched)}, where the original did no better."
+    return text
+
+
+def _mending(attempt: _Attempt, *, rebuild_first: bool) -> _Attempt:
+    current, mended, rebuilds = attempt.comparison, list(attempt.mended), Rebuilds()
     # A match can still carry a fix: for a float16 overflow that only the CPU hides.
-    while finding := next((f for f in current.findings if f.fix or current.verdict != "match"), None):
+    while current.verdict != "match" or any(finding.fix for finding in current.findings):
         report("Repairing", len(mended))
-        repeats = [earlier for earlier in mended if earlier.node == finding.node]
-        if not finding.fix or len(repeats) >= _MOST_PER_NODE or any(finding.fix == earlier.fix for earlier in repeats):
-            return current, replace(finding, fix=())
-        try:
-            model: Model | None = apply_edits(current.model, finding.fix)
-        except Cancelled:
-            raise
-        except InspectorError as error:
-            model = _with_later_faults_kept(current.model, finding.fix)
-            refusal = f"{finding.message}\nThe edit was refused: {error}"
-        if model is None:
-            return current, replace(finding, message=refusal, fix=())
-        mended.append(finding)
-        current = current._after(model)
-    return current, None
+        left = replace(current.findings[0], fix=())
+        for finding in remedies(current, rebuilds, rebuild_first=rebuild_first):
+            repeats = [earlier for earlier in mended if earlier.node == finding.node]
+            if len(repeats) < _MOST_PER_NODE and all(finding.fix != earlier.fix for earlier in repeats):
+                try:
+                    current = current.rerun(_edited(current.model, finding.fix))
+                except Cancelled:
+                    raise
+                except InspectorError as error:
+                    left = replace(left, message=f"{finding.message}\nThe edit was refused: {error}")
+                else:
+                    mended.append(finding)
+                    break
+        else:
+            return _Attempt(current, tuple(mended), left)
+    return _Attempt(current, tuple(mended))
 
 
-def _with_later_faults_kept(model: Model, edits: tuple[Edit, ...]) -> Model | None:
+def _edited(model: Model, edits: tuple[Edit, ...]) -> Model:
     """Mending one shape can bring a later fault to light, which is no reason to stop. The last comparison decides."""
     try:
-        return model._derive(edited_document(model, edits))
+        return apply_edits(model, edits)
+    except Cancelled:
+        raise
     except InspectorError:
-        return None
+        return model._derive(edited_document(model, edits))
 
 
-def _second_input(evidence: Evidence) -> Evidence | None:
-    """The same values, shuffled. Masks, indices and the like stay as they are, since their order has a meaning."""
-    rng, feeds = np.random.default_rng(1), {}
-    for name, value in evidence.sample.feeds.items() if evidence.reference.runnable else ():
-        if isinstance(value, np.ndarray) and value.dtype.kind in "iuf" and np.isfinite(value).all():
-            if len(np.unique(value.reshape(-1)[:4096])) > 2:
-                feeds[name] = rng.permutation(value.reshape(-1)).reshape(value.shape)
-    second = evidence.probe(feeds) if feeds else None
-    usable = second and not any(v.dtype.kind == "f" and np.isnan(v).any() for v in second.run.outputs.values())
-    return second if usable else None
+def _proven(original: Comparison, attempt: _Attempt) -> _Attempt:
+    for variant in variants(attempt.comparison._evidence) if attempt.mended else ():
+        report("Checking the repair")
+        after = _judged(variant.evidence.on(attempt.comparison.model, deep=False), original)
+        if after.verdict != "match" and attempt.left is None:
+            attempt, after = _with_what_it_shows(attempt, variant, after)
+        if after.verdict == "match":
+            attempt = replace(attempt, checked=(*attempt.checked, variant.name))
+        elif _is_worse(after, _judged(variant.evidence.on(original.model, deep=False), original)):
+            harm = f"The change that mends it on these inputs makes it worse on {variant.name}, so it was not made."
+            finding = replace(attempt.mended[0], message=f"{attempt.mended[0].message}\n{harm}", fix=())
+            return replace(attempt, left=finding, is_harmful=True)
+        elif variant.must_match and attempt.left is None:
+            message = f"The change that mends it on these inputs does not on {variant.name}, so it was not made."
+            finding = replace(attempt.mended[-1], message=f"{attempt.mended[-1].message}\n{message}", fix=())
+            return replace(attempt, left=finding, is_harmful=True)
+        else:
+            attempt = replace(attempt, unmatched=(*attempt.unmatched, variant.name))
+    return attempt
+
+
+def _judged(evidence: Evidence, original: Comparison) -> Comparison:
+    """Other inputs may round a little worse than a tolerance that was made for the first."""
+    comparison = Comparison(evidence, original._tolerance)
+    return comparison if comparison.verdict == "match" or not original._tolerance.given else comparison.with_tolerance()
+
+
+def _with_what_it_shows(attempt: _Attempt, variant: Variant, after: Comparison) -> tuple[_Attempt, Comparison]:
+    """The first inputs may have left two values of an attribute alike, or not have reached a fault."""
+    if after._evidence.noise.narrowest.loss and not variant.must_match:
+        return attempt, after  # a narrow type has a range, and these inputs may lie outside it
+    deep = Comparison(after._evidence.deepened(), after._tolerance)
+    more = _mending(_Attempt(deep, attempt.mended), rebuild_first=False)
+    again = attempt.comparison.rerun(more.comparison.model) if more.left is None else None
+    if again is None or again.verdict != "match":
+        return attempt, after
+    return replace(attempt, comparison=again, mended=more.mended), more.comparison
+
+
+def _is_worse(after: Comparison, before: Comparison) -> bool:
+    for name, new in after._reports.items():
+        old = before._reports.get(name)
+        if new.failed and old and (not old.failed or largest_error({name: new}) > _WORSE * largest_error({name: old})):
+            return True
+    return False

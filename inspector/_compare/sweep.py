@@ -11,8 +11,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from inspector._compare.compare import setup_for
-from inspector._compare.diagnose.frozen import dynamic_axes, sizes_of
 from inspector._compare.measure.evidence import Evidence
+from inspector._compare.measure.sizes import dynamic_axes, sizes_of
 from inspector._compare.measure.tolerance import Tolerance
 from inspector._compare.references.kinds import ReferenceFailed
 from inspector._compare.result import Comparison

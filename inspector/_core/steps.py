@@ -1,5 +1,6 @@
 """What a reference computed, step by step, as plain data."""
 
+import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -8,12 +9,30 @@ from typing import Any
 import ml_dtypes  # noqa: F401  (teaches numpy the names bfloat16 and float8_*)
 import numpy as np
 
+ESCAPE = "item"  # the op of a step at which a tensor's value became a Python value, its argument "value"
+
+
+class SourceLine(str):
+    """Reads "model.py:41", and also knows the whole path. That is not stored in a recording."""
+
+    file: str
+    line: int
+
 
 @dataclass(frozen=True)
 class Ref:
     """A tensor among a step's arguments: the result of an earlier step."""
 
     index: int
+
+
+@dataclass(frozen=True)
+class Size:
+    """A number that follows the input: the product of these axes of earlier steps, divided and shifted."""
+
+    axes: tuple[tuple[int, int], ...]
+    divisor: int = 1
+    shift: int = 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +54,7 @@ class Step:
 
     @cached_property
     def size(self) -> int:
-        return int(np.prod(self.shape, dtype=np.int64))
+        return math.prod(self.shape)
 
     @cached_property
     def reads(self) -> tuple[int, ...]:
@@ -60,6 +79,19 @@ class Run:
     training: tuple[str, ...] = ()  # modules that dropped values or used the batch's statistics
     random: tuple[str, ...] = ()  # where other random numbers were drawn
     escapes: tuple[str, ...] = ()  # where a value that depends on an input became a Python number
+
+    @cached_property
+    def readers(self) -> Mapping[int, list[Step]]:
+        """The steps that read each step."""
+        readers: dict[int, list[Step]] = {}
+        for step in self.steps:
+            for index in dict.fromkeys(step.reads):
+                readers.setdefault(index, []).append(step)
+        return readers
+
+    @property
+    def read_inputs(self) -> set[str]:
+        return {step.name for step in self.steps if step.op == "input" and step.index in self.readers}
 
     def value(self, step: Step) -> np.ndarray | None:
         if step.buffer is None or step.buffer not in self.buffers:

@@ -33,9 +33,11 @@ def run_module(
     *,
     evaluating: bool = False,
     wide: bool = False,
+    forced: Mapping[int, Any] | None = None,
 ) -> Run:
     """Call a copy of it on copies of the arguments. `evaluating` runs it as after eval(), and `wide` in float64.
 
+    For `forced`, see `Recorder`.
     Runs of one `Snapshot` all start from the same state, whatever the user has done to the module since.
     """
     snapshot = function if isinstance(function, Snapshot) else Snapshot(function)
@@ -45,14 +47,14 @@ def run_module(
     if device is not None and device.type == "meta":
         raise InspectorError("The module is on the meta device, so it has no values. Load its weights first.")
     try:
-        return _run(snapshot, arguments, store, device, torch.float64 if wide else None, evaluating, wide)
+        return _run(snapshot, arguments, store, device, torch.float64 if wide else None, evaluating, wide, forced or {})
     except RuntimeError:
         given = {str(getattr(leaf, "dtype", "")).removeprefix("torch.") for _, leaf in leaves(arguments)}
         wanted = {str(dtype).removeprefix("torch.") for dtype in floats}
         if wide or len(floats) != 1 or not {name for name in given if "float" in name} - wanted:
             raise
     # A module in half precision, or float64 from numpy.
-    return _run(snapshot, arguments, store, device, floats.pop(), evaluating, wide)
+    return _run(snapshot, arguments, store, device, floats.pop(), evaluating, wide, forced or {})
 
 
 def _run(
@@ -63,10 +65,11 @@ def _run(
     floats: torch.dtype | None,
     evaluating: bool,
     wide: bool,
+    forced: Mapping[int, Any],
 ) -> Run:
     with undisturbed() as modules, snapshot.stand_in(wide=wide) as function:
         modules.meet_owner(function)
-        recorder = Recorder(modules, store, Weights(snapshot.check))
+        recorder = Recorder(modules, store, Weights(snapshot.check), forced)
 
         def private(path: str, leaf: Any) -> Any:
             if not isinstance(leaf, torch.Tensor | np.ndarray):

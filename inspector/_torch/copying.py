@@ -98,7 +98,7 @@ class Copier:
         return self._note(module, made)
 
     def _start(self, value: Any, base: Any) -> Any:
-        kind = type(value)
+        kind: Any = type(value)
         if issubclass(kind, torch.nn.Module):
             if not self._copies_modules:
                 return value
@@ -115,7 +115,7 @@ class Copier:
 
     def _fill(self, value: Any, made: Any) -> None:
         """This goes through the built-in base class, since a subclass may check or refuse what is set."""
-        kind = type(value)
+        kind: Any = type(value)
         base = _base_of(kind)
         if base not in (object, SimpleNamespace):
             self._fill_items(value, made, base)

@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, MutableMapping
+from collections.abc import Callable, Mapping, MutableMapping
 from dataclasses import dataclass, field
 from functools import cache
 from types import FrameType
@@ -17,7 +17,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map
 
 from inspector._core.progress import check_cancelled
-from inspector._core.steps import Ref, Step
+from inspector._core.steps import ESCAPE, Ref, SourceLine, Step
 from inspector._torch.arrays import Weights, dtype_name, is_plain, storage_bytes
 from inspector._torch.sharing import CopyOnWrite
 from inspector._torch.state import Modules
@@ -68,10 +68,20 @@ class Mode(TorchDispatchMode):
 
 
 class Recorder(Mode):
-    """With no store, it notes the calls but keeps no values."""
+    """With no store, it notes the calls but keeps no values.
 
-    def __init__(self, modules: Modules, store: MutableMapping[str, np.ndarray] | None, weights: Weights) -> None:
+    `forced` gives the module other Python values than its tensors hold: the n-th that it asks for, such as by an `if`.
+    """
+
+    def __init__(
+        self,
+        modules: Modules,
+        store: MutableMapping[str, np.ndarray] | None,
+        weights: Weights,
+        forced: Mapping[int, Any],
+    ) -> None:
         super().__init__()
+        self._forced, self._escaped = forced, 0
         self.steps: list[Step] = []
         self.weights = weights
         self.writes = CopyOnWrite()
@@ -104,6 +114,8 @@ class Recorder(Mode):
         drawn = torch.Tag.nondeterministic_seeded in getattr(func, "tags", ()) and given.get("train", True)
         self._modules.drew_random_numbers |= bool(drawn)
         self._note_surprises(op, given, varies, drawn, source)
+        if op in _ESCAPES and varies:
+            return self._escape(result, arguments, source)
         varies = varies or drawn  # so that no repair takes one draw for a constant
         for tensor in targets:
             is_foreign = changes_only_layout and self._memory(tensor).foreign
@@ -114,6 +126,13 @@ class Recorder(Mode):
                 memory = self._memories.get(_identity(tensor)) or self._copy(tensor, varies)
                 self._add(tensor, memory, op, arguments, module=self._modules.current, source=source)
         return result
+
+    def _escape(self, value: Any, arguments: dict[str, Any], source: str | None) -> Any:
+        value, self._escaped = self._forced.get(self._escaped, value), self._escaped + 1
+        labels = {"module": self._modules.current, "source": source}
+        arguments = arguments | {"value": self._plain(value)}
+        self.steps.append(Step(len(self.steps), ESCAPE, arguments, (), (), "bool", None, 0, True, "", **labels))
+        return value
 
     def _note_surprises(self, op: str, given: dict[str, Any], varies: bool, drawn: bool, source: str | None) -> None:
         """Note what makes one run unlike the next, or unlike an export."""
@@ -217,12 +236,18 @@ def _source_line() -> str | None:
     frame: FrameType | None = sys._getframe(3)
     while frame and not (file := frame.f_code.co_filename).startswith(_OWN_FOLDER):
         if not file.startswith((_TORCH_FOLDER, "<eval_with_key>")):
-            return f"{_file_label(file)}:{frame.f_lineno}"
+            return _labelled(file, frame.f_lineno)
         frame = frame.f_back
     return None
 
 
 @cache
+def _labelled(file: str, line: int) -> SourceLine:
+    source = SourceLine(f"{_file_label(file)}:{line}")
+    source.file, source.line = file, line
+    return source
+
+
 def _file_label(file: str) -> str:
     """A notebook's cell is "In[3]", not the temporary file that the kernel compiled it under."""
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None

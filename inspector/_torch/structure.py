@@ -71,7 +71,7 @@ def rebuilt(form: Form, tensor_for: Callable[[Slot], Any]) -> Any:
     if issubclass(kind, Mapping):
         return kind(**items) if dataclasses.is_dataclass(kind) else items
     if issubclass(kind, list | tuple):
-        return kind(*items.values()) if hasattr(kind, "_fields") else kind(items.values())  # type: ignore[call-arg]
+        return kind(*items.values()) if hasattr(kind, "_fields") else kind(items.values())
     twin: Any = object.__new__(kind)
     for name, item in items.items():
         object.__setattr__(twin, name, item)

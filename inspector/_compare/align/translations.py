@@ -43,7 +43,7 @@ def translates(*ops: str) -> Callable[[Translation], Translation]:
 
 def translations_of(step: Step, run: Run) -> list[Call]:
     """The likeliest form first."""
-    if step.op[:1].isupper():  # the reference is an ONNX model
+    if step.op.rpartition(".")[2][:1].isupper():  # the reference is an ONNX model
         values = {key: value for key, value in step.arguments.items() if key != "inputs"}
         return [Call(step.op, step.arguments["inputs"], values)]
     try:

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from inspector._compare.operators import SIZES
 from inspector._graph.graph import Node
 from inspector._graph.randomness import draws
 from inspector._graph.types import numpy_dtype
@@ -16,9 +17,12 @@ from inspector._model.model import Model
 from inspector._runtime import float16
 from inspector._runtime.execute import Execution, execute
 from inspector._runtime.memory import Memory
-from inspector._runtime.options import Runtime, resolved
+from inspector._runtime.options import Runtime, plain_runtime
 from inspector._runtime.store import ValueStore
 from inspector._runtime.unfold import unfold
+
+_PASSING_ON = ("Identity", "Cast", "CastLike", "Transpose")
+_HUNG = 120  # seconds. No budget, but a guard: a wrong guess can ask for hours of work
 
 
 class Capture:
@@ -33,7 +37,7 @@ class Capture:
         store: ValueStore,
         earlier: "Capture | None" = None,
     ) -> None:
-        self.runtime, self.memory = replace(resolved(runtime), optimize=False), memory
+        self.runtime, self.memory = plain_runtime(runtime), memory
         self.unfolded = unfold(model._document, feeds, self.runtime, memory=memory)
         self.document, self.graph = self.unfolded.document, self.unfolded.document.graph
         self._original, self.is_plain = model._document, self.document is model._document
@@ -81,13 +85,13 @@ class Capture:
         """The tensors that do not depend on the values of any input, though perhaps on its size."""
         fixed = set(self.graph.weight_names)
         for node in self.graph.ordered:
-            if node.op in ("Shape", "Size") or (fixed.issuperset(node.reads) and not draws(node)):
+            if node.operator in SIZES or (fixed.issuperset(node.reads) and not draws(node)):
                 fixed.update(node.outputs)
         return frozenset(fixed | {""})
 
     def is_stored(self, name: str) -> bool:
         """Whether this is a constant of the file, at most passed on, cast or transposed."""
-        while (node := self.graph.producers.get(name)) and node.op in ("Identity", "Cast", "CastLike", "Transpose"):
+        while (node := self.graph.producers.get(name)) and node.operator in _PASSING_ON:
             if name not in self.fixed:
                 return False
             name = node.inputs[0]
@@ -114,6 +118,10 @@ class Capture:
 
     def size(self, name: str) -> int | None:
         return None if (shape := self.shape(name)) is None else math.prod(shape)
+
+    def nbytes(self, name: str) -> int:
+        dtype, shape = self._layout(name)
+        return 0 if dtype is None or shape is None else dtype.itemsize * math.prod(shape)
 
     def opset(self, domain: str) -> int | None:
         return self.document.opsets.get(domain)
@@ -149,15 +157,14 @@ class Capture:
             node = producers.get(pending.pop())
             if node and node not in found:
                 found.add(node)
-                if through_shape or node.op not in ("Shape", "Size"):
+                if through_shape or node.operator not in SIZES:
                     pending += (read for read in node.reads if not stop(read))
         return sorted(found, key=self.positions.__getitem__)
 
     def run(self, nodes: Sequence[Node], given: Mapping[str, Any], keep: Iterable[str] | None = None) -> Execution:
         """Run any nodes on the captured values, with some of those replaced."""
         values: Any = ChainMap(dict(given), self.values)
-        # A wrong guess can ask for hours of work.
-        runtime = replace(self.runtime, timeout=min(self.runtime.timeout or 60, 60))
+        runtime = replace(self.runtime, timeout=min(self.runtime.timeout or _HUNG, _HUNG))
         return execute(
             self.document,
             values,

@@ -9,9 +9,11 @@ import numpy as np
 
 from inspector._graph.types import is_float
 
-SAMPLE_SIZE = 128
+SAMPLE_SIZE = 128  # values that stand for a tensor
+_UNDERFLOW = 1e-20  # below this, float32 loses the squares of small values
 _CHUNK = 1 << 16  # small enough to stay in the processor's cache
-_MASKED = -9e3  # attention masks use -1e4, -1e9, the lowest float or -inf, all to the same effect
+MASKED = -9e3  # attention masks use -1e4, -1e9, the lowest float or -inf, all to the same effect
+_MASK_GAP = 8  # a mask is at least so many times larger than the values beside it
 
 
 def is_numeric(value: object) -> TypeGuard[np.ndarray]:
@@ -36,7 +38,7 @@ def sample_errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         alike = (np.isnan(actual) & np.isnan(expected)) | (np.isinf(actual) & (actual == expected))
         if is_masked(actual):
-            alike |= (actual < _MASKED) & (expected < _MASKED)
+            alike |= (actual < MASKED) & (expected < MASKED)
         difference, size = np.where(alike, 0, actual - expected), np.where(alike, 0, expected)
         wrong = np.einsum("ij,ij->i", difference, difference)
         errors = np.sqrt(wrong / np.einsum("ij,ij->i", size, size))
@@ -45,13 +47,23 @@ def sample_errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
 
 def is_masked(values: np.ndarray) -> bool:
     """Whether a sample holds mask values, whose size would hide any error in the rest."""
-    return bool((values < _MASKED).any() and not (values > -_MASKED / 8).any() and (np.abs(values) < 100).any())
+    masked = values < MASKED
+    return bool(masked.any() and not masked.all() and np.abs(values[~masked]).max() * _MASK_GAP < -values[masked].max())
+
+
+def _common_float(*arrays: np.ndarray) -> type[np.floating]:
+    return np.float32 if all(is_float(array.dtype) and array.itemsize <= 4 for array in arrays) else np.float64
+
+
+def as_floats(actual: np.ndarray, expected: np.ndarray, *, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    """In the narrowest float that holds both; or in float64, where differences are `exact`."""
+    dtype = np.float64 if exact else _common_float(actual, expected)
+    return actual.astype(dtype, copy=False), expected.astype(dtype, copy=False)
 
 
 def chunks(actual: np.ndarray, expected: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Both in row-major order, piece by piece, as floats."""
-    narrow = all(is_float(array.dtype) and array.itemsize <= 4 for array in (actual, expected))
-    dtype = np.float32 if narrow else np.float64
+    dtype = _common_float(actual, expected)
     left, right = actual.reshape(-1), expected.reshape(-1)
     for start in range(0, left.size, _CHUNK):
         yield (
@@ -60,21 +72,29 @@ def chunks(actual: np.ndarray, expected: np.ndarray) -> Iterator[tuple[np.ndarra
         )
 
 
-def relative_error(actual: np.ndarray, expected: np.ndarray, *, masked: bool = False) -> float:
-    """The L2 norm of the difference over that of `expected`. Equal infinities, and NaN in both, are left out."""
-    wrong = size = 0.0
+def relative_error(actual: np.ndarray, expected: np.ndarray) -> float:
+    """The L2 norm of the difference over that of `expected`. Masks, equal infinities and NaN in both are left out."""
+    sums = np.zeros((2, 2))  # the squared error and size, of the ordinary values and of those that may be a mask
+    largest, smallest_mask = 0.0, math.inf
     with np.errstate(all="ignore"):
         for left, right in chunks(actual, expected):
             difference = left - right
-            sums = float(difference @ difference), float(right @ right)
-            if masked or not (math.isfinite(sum(sums)) and sums[1] > 1e-20):
-                alike = (np.isnan(left) & np.isnan(right)) | (np.isinf(left) & (left == right))
-                if masked:
-                    alike |= (left < _MASKED) & (right < _MASKED)
-                kept = right[~alike].astype(np.float64)
-                difference = left[~alike] - kept
-                sums = float(difference @ difference), float(kept @ kept)
-            wrong, size = wrong + sums[0], size + sums[1]
+            wrong, size = float(difference @ difference), float(right @ right)
+            if math.isfinite(wrong) and _UNDERFLOW < size < MASKED**2:
+                sums[0] += wrong, size
+                continue
+            left, right = left.astype(np.float64), right.astype(np.float64)
+            alike = (np.isnan(left) & np.isnan(right)) | (np.isinf(left) & (left == right))
+            mask = ~alike & (((left < MASKED) & (right < MASKED)) | ((left == right) & (right > -MASKED)))
+            for row, chosen in enumerate((~alike & ~mask, mask)):
+                difference, kept = left[chosen] - right[chosen], right[chosen]
+                sums[row] += difference @ difference, kept @ kept
+            largest = max(largest, np.abs(right).max(where=~alike & ~mask, initial=0))
+            smallest_mask = min(smallest_mask, np.abs(right).min(where=mask, initial=math.inf))
+    is_mask = largest * _MASK_GAP < smallest_mask and (
+        sums[0, 1] or not math.isfinite(sums[1].sum()) or (expected == 0).any()
+    )
+    wrong, size = sums[0] if is_mask else sums.sum(0)
     if wrong == 0:
         return 0.0
     return math.sqrt(wrong / size) if size and math.isfinite(wrong + size) else math.inf

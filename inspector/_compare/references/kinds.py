@@ -37,6 +37,7 @@ class ReferenceFailed(InspectorError):
 class Reference(ABC):
     title: str
     runnable = True  # on inputs other than the first
+    unread: frozenset[str] = frozenset()  # inputs of the model that it is known to do without
 
     @abstractmethod
     def sample(self, model: Model, inputs: Any) -> Sample: ...
@@ -52,18 +53,21 @@ class FunctionReference(Reference):
     def __init__(self, function: Any) -> None:
         require_torch()
         from inspector._torch.calling import unwrapped
+        from inspector._torch.snapshot import Snapshot
 
-        self.function: Callable[..., Any] = unwrapped(function)
+        self.function: Callable[..., Any] = unwrapped(function)  # for its signature: only the snapshot is run
+        self._snapshot = Snapshot(self.function)
 
     def sample(self, model: Model, inputs: Any) -> Sample:
         return sample_for_function(model, self.function, inputs)
 
-    def run(self, sample: Sample, store: ValueStore | None, *, evaluating: bool = False, wide: bool = False) -> Run:
+    def run(self, sample: Sample, store: ValueStore | None, **options: Any) -> Run:
+        """The options are those of `run_module`."""
         from inspector._torch.calling import run_module
 
         report("Running PyTorch")
         try:
-            run = run_module(self.function, sample.arguments, store, evaluating=evaluating, wide=wide)
+            run = run_module(self._snapshot, sample.arguments, store, **options)
         except InspectorError:
             raise
         except KeyboardInterrupt:
@@ -227,5 +231,5 @@ def _steps_of(capture: Capture) -> tuple[Step, ...]:
         plain = {key: value for key, value in node.attributes.items() if isinstance(value, int | float | str | tuple)}
         arguments = {"inputs": tuple(refs.get(name) for name in node.inputs), **plain}
         for name in filter(None, node.outputs):
-            add(name, node.op, arguments, module=module_path(node), source=source_line(node))
+            add(name, node.operator, arguments, module=module_path(node), source=source_line(node))
     return tuple(steps)

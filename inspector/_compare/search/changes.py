@@ -16,6 +16,9 @@ from inspector._graph.types import is_float
 
 Operand = str | np.ndarray  # a tensor's name, or a constant
 _FLOAT_INPUTS = {"min", "max", "constant_value"}  # these take the type of the data; scales are float32, the rest int64
+_MOST_SHOWN = 8  # values of a constant
+_MOST_SETTINGS = 64  # a longer constant is data, not axes or pads
+_LARGEST_WHOLE = 2e18  # that int64 holds, with room to spare
 
 
 @dataclass(frozen=True)
@@ -26,6 +29,7 @@ class Change:
     nodes: Mapping[Node, tuple[Node, ...]]
     constants: Mapping[str, np.ndarray]
     edits: tuple[Edit, ...]
+    summary: str = ""  # what is tried, for the table of experiments
     step: Step | None = None  # the reference's call that suggested it
     numbers: tuple[float, ...] = ()  # those of that call's numbers that it brings in
     simpler: Callable[[], list["Change"]] = field(default=list, repr=False)  # the same, less one part
@@ -43,7 +47,7 @@ class Change:
 
 def shown(value: Any) -> str:
     if isinstance(value, np.ndarray):
-        return shown(value.tolist()) if value.size <= 8 else f"a {value.dtype} tensor {value.shape}"
+        return shown(value.tolist()) if value.size <= _MOST_SHOWN else f"a {value.dtype} tensor {value.shape}"
     if isinstance(value, list | tuple):
         return f"[{', '.join(map(shown, value))}]"
     return "unset" if value is None else f"{value:.6g}" if isinstance(value, float) else repr(value)
@@ -56,7 +60,9 @@ def current_value(capture: Capture, node: Node, name: str) -> Any:
         return node.attributes.get(name, specs[name].default)
     position = input_position(capture, node.op, node.domain, name)
     value = None if position is None or position >= len(node.inputs) else capture.fixed_value(node.inputs[position])
-    return None if value is None or value.size > 64 else tuple(value.tolist()) if value.ndim else value.item()
+    return (
+        None if value is None or value.size > _MOST_SETTINGS else tuple(value.tolist()) if value.ndim else value.item()
+    )
 
 
 def input_position(capture: Capture, op: str, domain: str, name: str) -> int | None:
@@ -86,7 +92,9 @@ def with_values(capture: Capture, node: Node, values: Mapping[str, Any]) -> Chan
         return [part for part in parts if part]
 
     fault = f"has {had}, but needs {needs}."
-    return change.but(cause="attribute", fault=fault, edits=edits + change.edits, simpler=simpler)
+    return change.but(
+        cause="attribute", fault=fault, summary=f"set {needs}", edits=edits + change.edits, simpler=simpler
+    )
 
 
 def with_inputs(capture: Capture, node: Node, operands: Mapping[int, Operand], base: Node | None = None) -> Change:
@@ -101,7 +109,8 @@ def with_inputs(capture: Capture, node: Node, operands: Mapping[int, Operand], b
             edits.append(Edit("replace_weight", (old, operand)))
         else:
             edits.append(Edit("set_input", (capture.origin(node), position, _addressed(capture, operand))))
-    return Change(node, "weights", "", {node: ((base or node).rewired(inputs),)}, constants, tuple(edits))
+    summary = ", ".join(f"give it {shown(operand)} as input {position}" for position, operand in operands.items())
+    return Change(node, "weights", "", {node: ((base or node).rewired(inputs),)}, constants, tuple(edits), summary)
 
 
 def with_operator(
@@ -115,8 +124,8 @@ def with_operator(
     given = () if same_inputs else tuple(_addressed(capture, operand) for operand in operands)
     edit = Edit("replace", (capture.origin(node), op, *given), dict(new.attributes))
     settings = ", ".join(f"{name}={shown(value)}" for name, value in values.items())
-    fault = f"should be {op}{f' with {settings}' if settings else ''}."
-    return Change(node, "operator", fault, {node: (new,)}, constants, (edit,))
+    form = f"{op}{f' with {settings}' if settings else ''}"
+    return Change(node, "operator", f"should be {form}.", {node: (new,)}, constants, (edit,), f"make it {form}")
 
 
 def with_step_before(
@@ -131,7 +140,7 @@ def with_step_before(
     edit = Edit("insert_before", (op, capture.origin(node), position, *given), dict(new.attributes))
     reader = node.rewired([between if index == position else name for index, name in enumerate(node.inputs)])
     fault = f"reads {node.inputs[position]!r}, but a step is missing between them: {op}."
-    return Change(node, "operator", fault, {node: (new, reader)}, constants, (edit,))
+    return Change(node, "operator", fault, {node: (new, reader)}, constants, (edit,), f"insert {op} before it")
 
 
 def with_step_after(
@@ -144,15 +153,14 @@ def with_step_after(
     new, constants, operands = built
     edit = Edit("insert", (op, output, *(_addressed(capture, o) for o in operands[1:])), dict(new.attributes))
     nodes = node.rewired(outputs=(between, *node.outputs[1:])), new.rewired((between, *new.inputs[1:]))
-    return Change(
-        node, "operator", f"makes {output!r}, but a step is missing after it: {op}.", {node: nodes}, constants, (edit,)
-    )
+    fault = f"makes {output!r}, but a step is missing after it: {op}."
+    return Change(node, "operator", fault, {node: nodes}, constants, (edit,), f"insert {op} after it")
 
 
 def without(capture: Capture, node: Node) -> Change:
     passing = Node.make("Identity", node.inputs[:1], node.outputs[:1], node.name)
     edit = Edit("remove", (capture.origin(node),))
-    return Change(node, "operator", "is a step too many.", {node: (passing,)}, {}, (edit,))
+    return Change(node, "operator", "is a step too many.", {node: (passing,)}, {}, (edit,), "remove it")
 
 
 def _built(
@@ -185,6 +193,8 @@ def _split(
     specs = attribute_specs(op, domain, capture.opset(domain))
     attributes, operands = {}, {}
     for name, value in values.items():
+        if not _is_plain(value):
+            continue
         if name in specs:
             attributes[name] = float(value) if specs[name].kind == "float" and value is not None else value
         elif value is not None and (position := input_position(capture, op, domain, name)) is not None:
@@ -197,6 +207,13 @@ def _split(
             array = np.array(value, old.dtype if old is not None else dtype)
             operands[name] = array.reshape(old.shape) if old is not None and old.size == array.size else array
     return attributes, operands
+
+
+def _is_plain(value: Any) -> bool:
+    """The reference may have a tensor, or a list with gaps, where ONNX has a number."""
+    if isinstance(value, tuple | list):
+        return all(item is not None and _is_plain(item) for item in value)
+    return value is None or isinstance(value, int | float | str | np.generic)
 
 
 def _with_attributes(node: Node, values: Mapping[str, Any]) -> Node:
@@ -220,7 +237,11 @@ def _addressed(capture: Capture, operand: Operand) -> Operand:
 def like(value: Any, old: np.ndarray) -> np.ndarray | None:
     """The value in the old constant's type and shape; None where a whole-number type cannot hold it."""
     new = np.asarray(value)
-    if not is_float(old.dtype) and is_float(new.dtype) and not np.array_equal(new, np.round(np.clip(new, -2e18, 2e18))):
+    if (
+        not is_float(old.dtype)
+        and is_float(new.dtype)
+        and not np.array_equal(new, np.round(np.clip(new, -_LARGEST_WHOLE, _LARGEST_WHOLE)))
+    ):
         return None
     with np.errstate(all="ignore"):
         return (np.full(old.shape, new.item()) if new.size == 1 else new.reshape(old.shape)).astype(

@@ -1,194 +1,201 @@
-"""Trying changes on the suspects, with cached inputs, until the tensors after one of them match the reference."""
+"""Running changed nodes on cached values, and seeing whether the tensors after them match the reference."""
 
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from inspector._compare.align.pairing import Pairing
-from inspector._compare.align.suspects import HEAVY, MOVES, Suspect
-from inspector._compare.measure.distance import sample, sample_errors
+from inspector._compare.align.suspects import Suspect
+from inspector._compare.experiments import Experiment, Outcome
+from inspector._compare.measure.distance import is_numeric, relative_error, sample, sample_errors
 from inspector._compare.measure.evidence import Evidence
-from inspector._compare.measure.outputs import as_array, judge
+from inspector._compare.measure.judging import judged_output
+from inspector._compare.measure.outputs import as_array
 from inspector._compare.measure.tolerance import Tolerance
-from inspector._compare.search.candidates import attributes, constants, operators, weights  # noqa: F401  (they register)
-from inspector._compare.search.candidates.registry import COPIED, PROPOSERS, Proposer
+from inspector._compare.measure.variants import on_other_values
+from inspector._compare.operators import HEAVY
 from inspector._compare.search.changes import Change
-from inspector._core.errors import counted
 from inspector._core.progress import report
 from inspector._graph.graph import Node
 from inspector._graph.types import is_float
+from inspector._runtime.execute import Execution
 
+Reach = tuple[float, float]  # how many heavy nodes, and how many nodes in all
+EVERYTHING: Reach = (math.inf, math.inf)
+_NEAR, _FURTHER = (1, 24), (3, 64)
+
+# Budgets count work and not seconds, so that a slow machine gives the same answer.
 MOST_TRIALS = 1500
-MOST_SECONDS = 40.0  # so that a huge model still gets an answer; the finding says when the search was cut short
+_MOST_BYTES = 1 << 33  # of the values and weights that trials go through
+_OTHER_INPUTS = 3  # on which a guess about a decision must hold
+_LEAST_GAIN = 1.5  # an error must fall by this factor, or the tensor may only have slipped under its allowance
+_FEW_LABELS, _MANY_SUSPECTS = 6, 12  # among many suspects, some change would hit a few labels or flags by chance
+_LARGE, _FAR_OFF = 1 << 16, 0.6  # for a large output, a sample shows a gross error for much less
 
 
 @dataclass(frozen=True)
-class Gain:
+class Improvement:
     """What matches the reference now and did not before."""
 
-    twins: Mapping[str, np.ndarray]  # the reference's values, by the model's tensor, in run order
+    matched: Mapping[str, np.ndarray]  # the reference's values, by the model's tensor, in run order
     outputs: int  # how many of those are outputs that now pass
+    before: float  # the first one's relative error
+    after: float
 
     @property
     def convincing(self) -> bool:
         """One tensor can match by a shortcut, such as a whole GELU in place of its first node. Two cannot."""
-        return bool(self.outputs) or len(self.twins) > 1
-
-    def __str__(self) -> str:
-        first, *rest = self.twins
-        others = f" and {counted(len(rest), 'more tensor')} after it match" if rest else " matches"
-        return f"{first!r}{others}"
+        return bool(self.outputs) or len(self.matched) > 1
 
 
 @dataclass(frozen=True)
-class Lead:
+class VerifiedFix:
     change: Change
-    gain: Gain
+    improvement: Improvement
 
 
 class Trials:
     """`wrong` has the tensors that fail, each with the values that it should have where those are known."""
 
     def __init__(
-        self, evidence: Evidence, tolerance: Tolerance, wrong: Mapping[str, Any], suspects: Sequence[Suspect]
+        self,
+        evidence: Evidence,
+        pairing: Pairing,
+        tolerance: Tolerance,
+        wrong: Mapping[str, Any],
+        suspects: Sequence[Suspect],
+        log: list[Experiment],
+        *,
+        judging: bool = True,
     ) -> None:
-        self.evidence, self.tolerance, self.wrong, self.suspects = evidence, tolerance, wrong, suspects
-        self.capture, self.pairing = evidence.capture, evidence.pairing
-        self.count, self.cut_short = 0, False
-        self.partial: Lead | None = None  # the best that helped but did not convince
-        self._deadline = time.monotonic() + MOST_SECONDS
-        self._tried: set[Any] = set()
+        self.evidence, self.pairing, self.capture = evidence, pairing, evidence.capture
+        self.tolerance, self.wrong, self.suspects, self.log = tolerance, wrong, suspects, log
+        self._judging = judging  # whether those do fail now, so that passing says something
+        self.count, self._bytes = 0, 0
         self._after: dict[tuple[Node, ...], list[Node]] = {}
 
-    @property
-    def exhausted(self) -> bool:
-        self.cut_short |= self.count >= MOST_TRIALS or time.monotonic() > self._deadline
-        return self.cut_short
+    def exhausted(self, share: float = 1.0) -> bool:
+        """Whether so much of the budget is spent. Last resorts may overdraw it."""
+        return self.count >= share * MOST_TRIALS or self._bytes >= share * _MOST_BYTES
 
-    def search(self) -> Lead | None:
-        for cost, suspect, change in self._changes(self.suspects):
-            if self.exhausted:
-                break
-            if not (gain := self.gain_of(change)):
-                continue
-            if change.step is None and all(v.dtype.kind in "biu" and v.size < 4 for v in gain.twins.values()):
-                continue  # a guess hits so few whole numbers by chance
-            # The reference's own values for the very call that is contradicted need no second witness.
-            faithful = cost == COPIED and suspect.tier == 0 and change.cause != "operator"
-            if gain.convincing or faithful:
-                return self._further_up(self._at_source(self._simplest(Lead(change, gain))))
-            if self.partial is None and (change.cause in ("attribute", "weights") or cost == COPIED):
-                self.partial = Lead(change, gain)
-        return None
+    def run(self, nodes: Sequence[Node], given: Mapping[str, Any], keep: Sequence[str] | None = None) -> Execution:
+        touched = {name for node in nodes for name in (*node.reads, *node.outputs) if name}
+        self._bytes += sum(self.capture.nbytes(name) for name in touched)
+        return self.capture.run(nodes, given, keep)
 
-    def _at_source(self, lead: Lead) -> Lead:
-        """Where the change puts a constant in place of a computed input, the fault may be in that computation."""
-        capture, node = self.capture, lead.change.node
-        kept = {name for new in lead.change.nodes[node] for name in new.inputs}
-        computed = [name for name in node.inputs if name in capture.fixed and name not in kept]
-        makers = {maker for name in computed for maker in capture.cone(name, capture.is_stored, through_shape=False)}
-        for _, _, change in self._changes([suspect for suspect in self.suspects if suspect.node in makers]):
-            if self.exhausted:
-                break
-            if not any(edit.method in ("set_input", "replace_weight") for edit in change.edits):
-                gain = self.gain_of(change)
-                if gain and gain.twins.keys() >= lead.gain.twins.keys():
-                    return Lead(change, gain)
-        return lead
+    def note(self, change: Change, found: Improvement | None, outcome: Outcome | None = None) -> None:
+        errors = (found.before, found.after) if found else (math.nan, math.nan)
+        outcome = outcome or ("helped" if found else "ruled out")
+        self.log.append(Experiment(change.cause, self.capture.origin(change.node), change.summary, *errors, outcome))
 
-    def _further_up(self, lead: Lead) -> Lead:
-        """Of two Transposes in a row either can be made to fit. The one that differs from the reference's is wrong."""
-        node: Node | None = lead.change.node
-        while lead.change.step is None and node and node.op in MOVES:
-            node = self.capture.graph.producers.get(node.inputs[0])
-            if node and node.op == "Transpose" and (pair := self.pairing.confirmed(node.inputs[0])):
-                suspect = Suspect(node, 0, tuple(self.pairing.twins.following([pair.step], set(), 1)), None, True)
-                for change in self._proposed(attributes.the_references_arguments, suspect):
-                    if (gain := self.gain_of(change)) and len(gain.twins) >= len(lead.gain.twins):
-                        return Lead(change, gain)
-        return lead
-
-    def _changes(self, suspects: Sequence[Suspect]) -> Iterator[tuple[int, Suspect, Change]]:
-        order = [
-            (cost + suspect.tier, cost, rank, number)
-            for rank, suspect in enumerate(suspects)
-            for number, (cost, _) in enumerate(PROPOSERS)
-        ]
-        for _, cost, rank, number in sorted(order):
-            suspect = suspects[rank]
-            if suspect.node.outputs and not suspect.node.bodies:
-                for change in self._proposed(PROPOSERS[number][1], suspect):
-                    if (key := _key(change)) not in self._tried:
-                        self._tried.add(key)
-                        yield cost, suspect, change
-
-    def _proposed(self, proposer: Proposer, suspect: Suspect) -> Iterator[Change]:
-        # A guess need not fit: the node may be invalid, or the reference's argument of a kind that ONNX cannot hold.
-        with suppress(ArithmeticError, IndexError, TypeError, ValueError):
-            yield from filter(None, proposer(self.pairing, suspect))
-
-    def _simplest(self, lead: Lead) -> Lead:
-        """Leave out each part of the change that is not needed."""
-        for change in lead.change.simpler():
-            gain = self.gain_of(change)
-            if gain and len(gain.twins) >= len(lead.gain.twins) and gain.outputs >= lead.gain.outputs:
-                return self._simplest(Lead(change.but(step=lead.change.step, numbers=lead.change.numbers), gain))
-        return lead
-
-    def gain_of(self, change: Change) -> Gain | None:
+    def improvement_of(self, change: Change) -> Improvement | None:
         self.count += 1
         report("Trying changes", self.count)
         changed = tuple(change.nodes)
-        window = self.window(changed, 0, 0)
+        window = self.window(changed, (0, 0))
         own = change.applied_to(window)
-        first = self.capture.run(own, change.constants)
+        first = self.run(own, change.constants)
         if first.failure or all(self._as_before(name, first.values) for node in changed for name in node.outputs):
             return None
-        # Run on from the new values, a little at first and further only where that shows a gain.
-        made, branch, ran = dict(first.values), self.pairing.branch(), set(window)
+        made, branch, ran = {**change.constants, **first.values}, self.pairing.branch(), set(window)
         branch.add(own, made)
-        blind = not self.evidence.run.steps
-        for heavy, most in ((10**9, 10**9),) if blind else ((1, 24), (3, 64)):
-            nodes = [node for node in self.window(changed, heavy, most) if node not in ran]
-            execution = self.capture.run(nodes, made)
+        if self._spoils(change.node, branch):
+            return None
+        # Run on from the new values, a little at first and further only where that shows a gain.
+        for reach in (_NEAR, _FURTHER) if self.evidence.run.steps else (EVERYTHING,):
+            nodes = [node for node in self.window(changed, reach) if node not in ran]
+            execution = self.run(nodes, made)
             made.update(execution.values)
             branch.add(nodes, made)
             ran.update(nodes)
-            gain = self.gain_in(branch, made, changed)
-            if gain is None or execution.failure:
-                return gain
-        return gain
+            found = self.improvement_in(branch, made, changed)
+            if found is None or execution.failure or found.convincing:
+                break
+        return found
 
-    def gain_in(self, branch: Pairing, values: Mapping[str, Any], changed: tuple[Node, ...]) -> Gain | None:
-        twins, run = self.pairing.twins, self.evidence.run
+    def _spoils(self, node: Node, branch: Pairing) -> bool:
+        """A node whose result was right may not be bent to make up for a fault after it."""
+        outputs = [name for name in node.outputs if name]
+        was_right = all(name in self.pairing.proven and name not in self.wrong for name in outputs)
+        return was_right and not any(branch.confirmed(name) for name in outputs)
+
+    def improvement_in(
+        self, branch: Pairing, values: Mapping[str, Any], changed: tuple[Node, ...]
+    ) -> Improvement | None:
+        index = self.pairing.index
         reached = {name for node in (*changed, *self._descendants(changed)) for name in node.outputs}
         found: dict[Any, tuple[str, np.ndarray]] = {}
         for name in branch.proven:
-            if (pair := branch.pairs[name]) is None:
+            if (pair := branch.pairs[name]) is None or name not in reached:
                 continue
             if name in self.capture.fixed and (not is_float(values[name].dtype) or not pair.step.reads):
-                continue  # a constant that was copied from the reference has a twin, of course
-            if name in reached and (key := twins.print_of(pair.step)) not in self.pairing.claimed and key not in found:
-                found[key] = name, np.asarray(run.value(pair.step)).reshape(values[name].shape)
-        checked = [name for name in self.wrong if name in values and name in reached]
-        mended = [name for name in checked if self._passes(name, as_array(values[name]))]
+                continue  # a constant that was copied from the reference matches it, of course
+            if (key := index.fingerprint(pair.step)) not in self.pairing.claimed and key not in found:
+                found[key] = name, np.asarray(index.run.value(pair.step)).reshape(values[name].shape)
+        mended = [
+            name for name in self.wrong if name in values and name in reached and self._passes(name, values[name])
+        ]
         matched = dict(found.values()) | {name: self.wrong[name] for name in mended}
-        return Gain(matched, len(mended)) if matched else None
+        if not matched:
+            return None
+        narrow = [name for name in matched if self.pairing.precision(name).loss]
+        errors = {name: self._errors(name, values[name], matched[name]) for name in {*narrow, next(iter(matched))}}
+        for name in narrow:
+            if errors[name][0] < _LEAST_GAIN * errors[name][1]:
+                del matched[name]
+        if not matched:
+            return None
+        return Improvement(
+            matched, sum(name in matched for name in mended), *errors.get(next(iter(matched)), (math.nan,) * 2)
+        )
 
-    def _passes(self, name: str, value: np.ndarray) -> bool:
-        expected = self.wrong[name]
-        if expected is None or value.shape != expected.shape:
+    def _errors(self, name: str, new: Any, expected: np.ndarray) -> tuple[float, float]:
+        before, after = (_error(value, expected) for value in (self.capture.values.get(name), new))
+        return before, after
+
+    def output_errors(self, nodes: Mapping[Node, Sequence[Node]], given: Mapping[str, Any]) -> tuple[float, float]:
+        """The largest error of the wrong outputs, before and after nodes are replaced or tensors given other values."""
+        graph, expected = self.capture.graph, {name: v for name, v in self.wrong.items() if v is not None}
+        reached = {*nodes, *graph.downstream([*given, *(name for node in nodes for name in node.outputs)])}
+        olds = [n for n in graph.ordered if n in reached and (n in nodes or given.keys().isdisjoint(n.outputs))]
+        made = {name for node in olds for name in node.outputs}
+        execution = self.run([new for old in olds for new in nodes.get(old, (old,))], given, [*made & expected.keys()])
+        values = {name: given.get(name, self.capture.values.get(name)) for name in expected} | dict(execution.values)
+        before = max((_error(self.capture.values.get(name), value) for name, value in expected.items()), default=0.0)
+        after = max((_error(values[name], value) for name, value in expected.items()), default=0.0)
+        return before, math.inf if execution.failure else after
+
+    def holds_on_other_values(self, change: Change) -> bool:
+        """Whether outputs that pass with the change do so on other inputs too. True where that cannot be tried."""
+        if not (self.capture.is_plain and self._mends_an_output(change, self.evidence)):
+            return True
+        return all(self._mends_an_output(change, probe) for probe in self._on_other_values)
+
+    def _mends_an_output(self, change: Change, evidence: Evidence) -> bool:
+        names = [name for name in self.wrong if name in evidence.expected]
+        nodes, given = change.applied_to(self.capture.graph.ordered), {**evidence.sample.feeds, **change.constants}
+        values = evidence.arrays(self.run(nodes, given, names))
+        reports = (judged_output(evidence, n, values.get(n), evidence.expected[n], self.tolerance) for n in names)
+        return not all(report.failed for report in reports)
+
+    @cached_property
+    def _on_other_values(self) -> list[Evidence]:
+        return [probe for seed in range(_OTHER_INPUTS) if (probe := on_other_values(self.evidence, seed))]
+
+    def _passes(self, name: str, value: Any) -> bool:
+        value, expected = as_array(value), self.wrong[name]
+        if expected is None or value.shape != expected.shape or not self._judging:
             return False
-        # Among many suspects, some change would hit a few labels or flags by chance.
-        if value.dtype.kind in "biu" and len(set(sample(expected).tolist())) < 6 and len(self.suspects) > 12:
+        labels = value.dtype.kind in "biu" and len(set(sample(expected).tolist())) < _FEW_LABELS
+        if labels and len(self.suspects) > _MANY_SUSPECTS:
             return False
-        if value.size > 2**16 and sample_errors(sample(value), sample(expected)[None])[0] > 0.3:
-            return False  # far off, which a sample shows for much less
-        return not judge(name, value, expected, self.tolerance, self.evidence.precision).failed
+        if value.size > _LARGE and sample_errors(sample(value), sample(expected)[None])[0] > _FAR_OFF:
+            return False
+        return not judged_output(self.evidence, name, value, expected, self.tolerance).failed
 
     def _as_before(self, name: str, values: Mapping[str, Any]) -> bool:
         if name not in values:
@@ -202,13 +209,13 @@ class Trials:
             self._after[changed] = list(self.capture.graph.downstream(names))
         return self._after[changed]
 
-    def window(self, changed: tuple[Node, ...], heavy: int, most: int) -> list[Node]:
+    def window(self, changed: tuple[Node, ...], reach: Reach) -> list[Node]:
         """The changed nodes, their first descendants, and whatever those need that the failed run did not reach."""
-        capture = self.capture
+        capture, (heavy, most) = self.capture, reach
         nodes, last = set(changed), max(capture.positions[node] for node in changed)
         for node in self._descendants(changed):
             if capture.positions[node] > last:
-                heavy -= node.op in HEAVY
+                heavy -= node.operator in HEAVY
                 most -= any(name not in capture.fixed for name in node.outputs)
                 if heavy < 0 or most < 0 or (most == heavy == 0):
                     break
@@ -218,7 +225,7 @@ class Trials:
         return sorted(nodes, key=capture.positions.__getitem__)
 
 
-def _key(change: Change) -> tuple[Any, ...]:
-    protos = tuple(new.proto.SerializeToString() for news in change.nodes.values() for new in news)
-    values = tuple((a.shape, sample(a).tobytes() if a.size else b"") for a in change.constants.values())
-    return protos, values
+def _error(value: Any, expected: np.ndarray) -> float:
+    value = as_array(value) if value is not None else None
+    comparable = is_numeric(value) and is_numeric(expected) and value.size == expected.size
+    return relative_error(value, expected) if comparable else math.inf

@@ -11,7 +11,7 @@ from inspector._compare.align.pairing import Pairing
 from inspector._compare.align.suspects import Suspect
 from inspector._compare.align.translations import translations_of
 from inspector._compare.measure.capture import Capture
-from inspector._compare.search.candidates.registry import COPIED, GUESSED, LISTED, proposes
+from inspector._compare.search.candidates.registry import Source, proposes
 from inspector._compare.search.changes import Change, current_value, with_inputs, with_values, without
 from inspector._core.steps import Step
 from inspector._graph.graph import Node
@@ -23,10 +23,15 @@ _COMMON_FLOATS = {
     "beta": (1.0, 0.5, 0.75),
     "cubic_coeff_a": (-0.75, -0.5),
 }
+_MOST_VIEWS = 12  # of one tensor, as attention makes them
+_MOST_PAIRS = 40  # of attribute values: enough for two of Resize's modes
+_MOST_LETTER_ORDERS, _MOST_AXIS_ORDERS = 24, 120  # all orders of four letters, and of five axes
+_MOST_WHOLE_NUMBERS = 8  # the pads of an image
+_NO_END = 2**31  # a Slice's end from here on means "all"
 _LISTS = ("pads", "strides", "dilations", "kernel_shape", "output_padding")
 
 
-@proposes(COPIED)
+@proposes(Source.COPIED)
 def out_of_training(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     node, capture = suspect.node, pairing.capture
     advice = "Call module.eval() before the export, and leave the exporter's `training` argument at its default."
@@ -41,13 +46,13 @@ def out_of_training(pairing: Pairing, suspect: Suspect) -> Iterator[Change | Non
             yield change.but(cause="training_mode", fault=fault, nodes={node: (inferring,)})
 
 
-@proposes(COPIED)
+@proposes(Source.COPIED)
 def the_references_arguments(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
-    node, capture, run = suspect.node, pairing.capture, pairing.twins.run
+    node, capture, run = suspect.node, pairing.capture, pairing.index.run
     rank = len(capture.shape(node.inputs[0]) or ()) if node.inputs else 0
     for step in _own_first(pairing, suspect):
         for call in translations_of(step, run):
-            if call.op != node.op:
+            if call.op != node.operator:
                 continue
             unset = dict.fromkeys(node.attributes) if step.op == node.op else {}  # an ONNX node lists all it has
             old = {name: current_value(capture, node, name) for name in (*unset, *call.values)}
@@ -61,11 +66,11 @@ def the_references_arguments(pairing: Pairing, suspect: Suspect) -> Iterator[Cha
 
 
 def _own_first(pairing: Pairing, suspect: Suspect) -> list[Step]:
-    """The nearby steps, and the views of the node's input: these have twins, yet tell how it should be reshaped."""
-    twins = pairing.twins
+    """The nearby steps, and the views of the node's input: these have index, yet tell how it should be reshaped."""
+    index = pairing.index
     pair = pairing.confirmed(suspect.node.inputs[0]) if suspect.node.inputs else None
-    views = twins.alike(pair.step) if pair else []
-    return list(dict.fromkeys([*filter(None, [suspect.counterpart]), *suspect.nearby, *views[1:12]]))
+    views = index.alike(pair.step) if pair else []
+    return list(dict.fromkeys([*filter(None, [suspect.counterpart]), *suspect.nearby, *views[1:_MOST_VIEWS]]))
 
 
 def _same(name: str, old: Any, new: Any, rank: int) -> bool:
@@ -73,6 +78,8 @@ def _same(name: str, old: Any, new: Any, rank: int) -> bool:
         return set(new) == {0 if "pad" in name else 1}
     if old is None or new is None:
         return old is new
+    if np.asarray(new).dtype == object:  # a tensor, where ONNX has a number: there is nothing to copy
+        return True
     if name in ("axis", "axes") and rank:
         return sorted(np.atleast_1d(old) % rank) == sorted(np.atleast_1d(new) % rank)
     if isinstance(new, float) and isinstance(old, float):
@@ -95,17 +102,17 @@ def _new_numbers(old: dict[str, Any], values: dict[str, Any]) -> tuple[float, ..
     return tuple(numbers)
 
 
-@proposes(LISTED)
+@proposes(Source.LISTED)
 def the_schemas_values(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     for name, values in _alternatives(pairing.capture, suspect.node).items():
         yield from (with_values(pairing.capture, suspect.node, {name: value}) for value in values)
 
 
-@proposes(GUESSED)
+@proposes(Source.GUESSED)
 def two_of_the_schemas_values(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     options = _alternatives(pairing.capture, suspect.node)
     both = ({a: x, b: y} for a, b in combinations(options, 2) for x, y in product(options[a], options[b]))
-    yield from (with_values(pairing.capture, suspect.node, values) for values in islice(both, 40))
+    yield from (with_values(pairing.capture, suspect.node, values) for values in islice(both, _MOST_PAIRS))
 
 
 def _alternatives(capture: Capture, node: Node) -> dict[str, list[Any]]:
@@ -125,12 +132,14 @@ def _alternatives(capture: Capture, node: Node) -> dict[str, list[Any]]:
             values = [*combinations(range(rank_after), len(old)), *combinations(range(rank_after), 1)]
         elif name == "equation" and "->" in (old or ""):
             operands, _, result = old.partition("->")
-            values = [f"{operands}->{''.join(order)}" for order in islice(permutations(result.strip()), 24)]
+            values = [
+                f"{operands}->{''.join(order)}" for order in islice(permutations(result.strip()), _MOST_LETTER_ORDERS)
+            ]
             for position, term in enumerate(terms := operands.replace(" ", "").split(",")):
-                for order in islice(permutations(term), 24):
+                for order in islice(permutations(term), _MOST_LETTER_ORDERS):
                     values.append(f"{','.join([*terms[:position], ''.join(order), *terms[position + 1 :]])}->{result}")
         elif name == "perm":
-            values = list(islice(permutations(range(rank)), 120))
+            values = list(islice(permutations(range(rank)), _MOST_AXIS_ORDERS))
         elif name in _LISTS and isinstance(old, tuple):
             values = _other_sizes(name, old)
         elif spec and spec.kind == "float":
@@ -151,21 +160,26 @@ def _other_sizes(name: str, old: tuple[int, ...]) -> list[tuple[int, ...]]:
     return [size for size in sizes if size and min(size) >= least]
 
 
-@proposes(GUESSED - 1)
+@proposes(Source.DERIVED)
 def nearby_whole_numbers(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     """An index, a size or a bound that is off by one, or two that changed places."""
     node, capture = suspect.node, pairing.capture
     names = input_names(node.op, node.domain, capture.opset(node.domain))
     for position, tensor in enumerate(node.inputs):
         old = capture.fixed_value(tensor)
-        if old is None or old.dtype.kind != "i" or not 0 < old.size <= 8 or not capture.is_stored(tensor):
+        if (
+            old is None
+            or old.dtype not in (np.int32, np.int64)
+            or not 0 < old.size <= _MOST_WHOLE_NUMBERS
+            or not capture.is_stored(tensor)
+        ):
             continue
         flat = old.reshape(-1).tolist()
         options = [[*flat[:i], flat[i] + by, *flat[i + 1 :]] for i in range(len(flat)) for by in (-1, 1)]
         for i, j in combinations(range(len(flat)), 2):
             options.append([flat[j] if k == i else flat[i] if k == j else size for k, size in enumerate(flat)])
         for option in options:
-            if option != flat and all(abs(n) < 2**31 or n in flat for n in option):
+            if option != flat and all(abs(n) < _NO_END or n in flat for n in option):
                 name = names[min(position, len(names) - 1)] if names else f"input {position}"
                 change = with_inputs(capture, node, {position: np.array(option, old.dtype).reshape(old.shape)})
                 yield change.but(cause="attribute", fault=f"has {name}={flat}, but needs {option}.")

@@ -6,11 +6,11 @@ from collections.abc import Iterator
 import numpy as np
 
 from inspector._compare.align.pairing import Pairing
-from inspector._compare.align.quantization import QUANTIZED_OPS
 from inspector._compare.align.suspects import Suspect
 from inspector._compare.align.translations import translations_of
 from inspector._compare.measure.capture import Capture
-from inspector._compare.search.candidates.registry import COPIED, GUESSED, proposes
+from inspector._compare.operators import QUANTIZED_OPS
+from inspector._compare.search.candidates.registry import Source, proposes
 from inspector._compare.search.changes import Change, like, shown, with_inputs
 from inspector._core.steps import Ref, Run, Step
 from inspector._graph.graph import Node
@@ -25,6 +25,7 @@ _INSIDE = {
     "rsqrt": (1.0,),
     "var": (2.0,),
 }
+_HUGE = 1e18  # whose square float32 cannot hold
 _SETTINGS = {"Clip", "Pad", "Resize"}  # their constants were attributes in earlier opsets
 
 
@@ -36,18 +37,24 @@ def scalar_inputs(capture: Capture, node: Node) -> Iterator[tuple[int, np.ndarra
             yield position, value
 
 
+def stored_numbers(capture: Capture, node: Node) -> list[float]:
+    """The node's constants that are one number each, as Python has them."""
+    names = (name for name in node.inputs if name and capture.is_stored(name) and capture.size(name) == 1)
+    return [value.item() for name in names if (value := capture.fixed_value(name)) is not None]
+
+
 def with_number(capture: Capture, node: Node, position: int, old: np.ndarray, number: float) -> Change | None:
     new = like(number, old)
     if new is None or new.item() == old.item():
         return None
     fault = f"has the constant {shown(old.item())} as input {position}, but needs {shown(float(number))}."
     around = [node, *filter(None, map(capture.graph.producers.get, node.inputs))]
-    is_scale = node.op in QUANTIZED_OPS or any(each.op == "DynamicQuantizeLinear" for each in around)
-    cause = "attribute" if node.op in _SETTINGS else "quantization" if is_scale else "weights"
+    is_scale = node.operator in QUANTIZED_OPS or any(each.op == "DynamicQuantizeLinear" for each in around)
+    cause = "attribute" if node.operator in _SETTINGS else "quantization" if is_scale else "weights"
     return with_inputs(capture, node, {position: new}).but(cause=cause, fault=fault)
 
 
-def _numbers(run: Run, step: Step) -> Iterator[float]:
+def numbers_of(run: Run, step: Step) -> Iterator[float]:
     for name, argument in step.arguments.items():
         for item in argument if name == "inputs" else (argument,):
             if isinstance(item, Ref) and (read := run.steps[item.index]).size == 1 and not read.varies:
@@ -56,28 +63,28 @@ def _numbers(run: Run, step: Step) -> Iterator[float]:
                 yield item
 
 
-@proposes(COPIED)
+@proposes(Source.COPIED)
 def the_references_number(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
-    node, run = suspect.node, pairing.twins.run
+    node, run = suspect.node, pairing.index.run
     for position, old in scalar_inputs(pairing.capture, node):
         for step in suspect.nearby:
-            if any(call.op == node.op for call in translations_of(step, run)):
-                for number in _numbers(run, step):
+            if any(call.op == node.operator for call in translations_of(step, run)):
+                for number in numbers_of(run, step):
                     change = with_number(pairing.capture, node, position, old, number)
                     yield change and change.but(step=step, numbers=(number,))
 
 
-@proposes(GUESSED - 1)
+@proposes(Source.DERIVED)
 def a_number_derived_from_the_references(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     """Exporters turn a division into a product, and split attention's scale between queries and keys."""
-    node, run = suspect.node, pairing.twins.run
+    node, run = suspect.node, pairing.index.run
     for position, old in scalar_inputs(pairing.capture, node):
         for step in suspect.nearby:
             for number in _INSIDE.get(step.op, ()):
                 yield with_number(pairing.capture, node, position, old, number)
-            for number in _numbers(run, step):
+            for number in numbers_of(run, step):
                 derived = [number, -number, *([1 / number] if number else [])]
-                derived += [math.sqrt(number), number**2, number**-2] if 1e-30 < number < 1e30 else []
+                derived += [math.sqrt(number), number**2, number**-2] if 1 / _HUGE < number < _HUGE else []
                 for value in derived:
                     change = with_number(pairing.capture, node, position, old, value)
                     yield change and change.but(step=step, numbers=(number,))

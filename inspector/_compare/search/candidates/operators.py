@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from inspector._compare.align.pairing import Pairing
-from inspector._compare.align.suspects import HEAVY, MOVES, Suspect
+from inspector._compare.align.suspects import Standing, Suspect
 from inspector._compare.align.translations import Call, translations_of
-from inspector._compare.search.candidates.registry import COPIED, GUESSED, LISTED, proposes
+from inspector._compare.operators import HEAVY, MOVES
+from inspector._compare.search.candidates.registry import Source, proposes
 from inspector._compare.search.changes import (
     Change,
     Operand,
@@ -36,6 +37,8 @@ _KINDS = (
     ("Not", "Identity"),
     ("ArgMax", "ArgMin"),
 )  # fmt: skip
+_MOST_SWAPS = 15  # all pairs of a Concat of six
+_HIGHEST_RANK = 5  # whose 120 orders are all tried
 _ORDERED = {"Sub", "Div", "Pow", "MatMul", "Concat", "Where", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
 
 
@@ -43,7 +46,7 @@ def _labelled(change: Change | None, op: str, step: Step | None = None) -> Chang
     """A fault in a step that only moves values is one of layout."""
     if change is None:
         return None
-    moves = op in MOVES - {"Identity"} and (change.node.op in MOVES or len(change.nodes[change.node]) > 1)
+    moves = op in MOVES - {"Identity"} and (change.node.operator in MOVES or len(change.nodes[change.node]) > 1)
     if not moves:
         return change.but(step=step)
     fault = f"{change.fault} The values are right, but their axes are in another order."
@@ -52,17 +55,17 @@ def _labelled(change: Change | None, op: str, step: Step | None = None) -> Chang
 
 def _operand(pairing: Pairing, argument: Any, among: tuple[str, ...], dtype: Any) -> Operand | None:
     """The model's tensor for an argument of the reference's call: one of `among` if it can be, or a constant."""
-    capture, twins = pairing.capture, pairing.twins
+    capture, index = pairing.capture, pairing.index
     if not isinstance(argument, Ref):
         return "" if argument is None else np.array(argument, dtype)
-    step = twins.run.steps[argument.index]
+    step = index.run.steps[argument.index]
     if not step.varies:
-        value = twins.run.value(step)
+        value = index.run.value(step)
         return None if value is None else np.array(value, dtype if value.dtype.kind not in "biu" else None, order="C")
-    key = twins.print_of(step)
+    key = index.fingerprint(step)
     for name in (*among, *capture.graph.input_names, *pairing.proven):
         pair = pairing.confirmed(name)
-        if pair and twins.print_of(pair.step) == key and (name in among or capture.shape(name) == step.shape):
+        if pair and index.fingerprint(pair.step) == key and (name in among or capture.shape(name) == step.shape):
             return name
     return None
 
@@ -71,7 +74,7 @@ def _calls(pairing: Pairing, suspect: Suspect, among: tuple[str, ...]) -> Iterat
     """The nearby calls of the reference whose inputs the model has too, and which read one of `among`."""
     dtype = next((pairing.capture.dtype(name) for name in among if pairing.capture.dtype(name) != "bool"), None)
     for step in suspect.nearby:
-        for call in translations_of(step, pairing.twins.run)[:2]:
+        for call in translations_of(step, pairing.index.run)[:2]:
             if step.varies and call.op not in HEAVY:
                 operands = [_operand(pairing, argument, among, dtype) for argument in call.inputs]
                 found = [operand for operand in operands if operand is not None]
@@ -79,12 +82,12 @@ def _calls(pairing: Pairing, suspect: Suspect, among: tuple[str, ...]) -> Iterat
                     yield step, call, found
 
 
-@proposes(COPIED)
+@proposes(Source.COPIED)
 def the_references_operator(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     return _replacements(pairing, suspect, like_for_like=True)
 
 
-@proposes(GUESSED)
+@proposes(Source.GUESSED)
 def the_references_operator_in_another_form(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     """A healthy Reshape, or an Add of zeros, can be turned into the step that is missing beside it. So these wait."""
     return _replacements(pairing, suspect, like_for_like=False)
@@ -92,47 +95,55 @@ def the_references_operator_in_another_form(pairing: Pairing, suspect: Suspect) 
 
 def _replacements(pairing: Pairing, suspect: Suspect, *, like_for_like: bool) -> Iterator[Change | None]:
     node, capture = suspect.node, pairing.capture
-    if not suspect.inputs_right or suspect.counterpart or node.op in HEAVY:
+    if not suspect.inputs_right or suspect.counterpart or node.operator in HEAVY:
         return
     own = {name for name in node.inputs if name and name not in capture.fixed}
     idle = pairing.confirmed(node.outputs[0]) is not None and node.op != "Identity"
     for step, call, operands in _calls(pairing, suspect, tuple(own)):
         names = {operand for operand in operands if isinstance(operand, str) and operand}
         same_shape = capture.shape(node.outputs[0]) in (step.shape, None)
-        same_kind = call.op in MOVES if node.op in MOVES else len(operands) >= len(node.inputs)
+        same_kind = call.op in MOVES if node.operator in MOVES else len(operands) >= len(node.inputs)
         alike = same_shape and (same_kind or not idle)
-        if call.op != node.op and names == own and alike == like_for_like:
-            if len(operands) == len(node.inputs) and node.op not in MOVES and not call.values:
+        if call.op != node.operator and names == own and alike == like_for_like:
+            if len(operands) == len(node.inputs) and node.operator not in MOVES and not call.values:
                 yield _labelled(with_operator(capture, node, call.op, node.inputs, {}), call.op, step)
             yield _labelled(with_operator(capture, node, call.op, operands, call.values), call.op, step)
 
 
-@proposes(LISTED)
+@proposes(Source.LISTED)
 def an_operator_of_the_same_kind(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     node, capture = suspect.node, pairing.capture
     if node.op == "Identity":
         return
-    for op in (op for kind in _KINDS if node.op in kind for op in kind if op not in (node.op, "Identity")):
+    for op in (op for kind in _KINDS if node.operator in kind for op in kind if op not in (node.op, "Identity")):
         specs = attribute_specs(op, "", capture.opset(""))
         kept = {name: value for name, value in node.attributes.items() if name in specs and name != "alpha"}
         yield with_operator(capture, node, op, node.inputs, kept)
 
 
-@proposes(LISTED)
+@proposes(Source.LISTED)
 def operands_in_another_order(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     node = suspect.node
-    if node.op in _ORDERED:
-        for first, second in islice(combinations(range(node.op == "Where", len(node.inputs)), 2), 15):
+    if node.operator in _ORDERED:
+        for first, second in islice(combinations(range(node.op == "Where", len(node.inputs)), 2), _MOST_SWAPS):
             change = with_inputs(pairing.capture, node, {first: node.inputs[second], second: node.inputs[first]})
             replaced = with_operator(pairing.capture, node, node.op, change.nodes[node][0].inputs, node.attributes)
-            yield replaced and replaced.but(fault=f"has its inputs {first} and {second} the wrong way round.")
+            yield replaced and replaced.but(
+                fault=f"has its inputs {first} and {second} the wrong way round.",
+                summary=f"swap its inputs {first} and {second}",
+            )
 
 
-@proposes(LISTED - 1)
+@proposes(Source.OBVIOUS)
 def a_step_too_many(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     node, capture = suspect.node, pairing.capture
     data = [name for name in node.inputs if name and name not in capture.fixed]
-    if len(data) == 1 and data[0] == node.inputs[0] and node.op not in HEAVY | {"Identity"} and suspect.inputs_right:
+    if (
+        len(data) == 1
+        and data[0] == node.inputs[0]
+        and node.operator not in HEAVY | {"Identity"}
+        and suspect.inputs_right
+    ):
         change = without(capture, node)
         if node.op == "Transpose":
             change = change.but(cause="layout", fault="is a step too many: the axes were in the right order before.")
@@ -140,11 +151,11 @@ def a_step_too_many(pairing: Pairing, suspect: Suspect) -> Iterator[Change | Non
             if capture.dtype(node.inputs[0]) != capture.dtype(node.outputs[0]):
                 return
         is_last = node.outputs[0] in capture.graph.output_names
-        if is_last or node.op in MOVES or capture.shape(data[0]) == capture.shape(node.outputs[0]):
+        if is_last or node.operator in MOVES or capture.shape(data[0]) == capture.shape(node.outputs[0]):
             yield change
 
 
-@proposes(LISTED + 1)
+@proposes(Source.DERIVED)
 def a_missing_step(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     node, capture = suspect.node, pairing.capture
     for position, name in enumerate(node.inputs):
@@ -153,13 +164,15 @@ def a_missing_step(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None
                 yield _labelled(with_step_before(capture, node, position, call.op, others, call.values), call.op, step)
 
 
-@proposes(LISTED - 1)
+@proposes(Source.OBVIOUS)
 def a_missing_last_step(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     node, capture = suspect.node, pairing.capture
     pair = pairing.confirmed(name := node.outputs[0])
     if pair and name in capture.graph.output_names:
-        following = tuple(pairing.twins.following([pair.step], pairing.claimed, 2))
-        for step, call, others in _steps_from(pairing, Suspect(node, 0, following, None, True), name):
+        following = tuple(pairing.index.following([pair.step], pairing.claimed, 2))
+        for step, call, others in _steps_from(
+            pairing, Suspect(node, Standing.CONTRADICTED, following, None, True), name
+        ):
             yield _labelled(with_step_after(capture, node, call.op, others, call.values), call.op, step)
 
 
@@ -171,24 +184,24 @@ def _steps_from(pairing: Pairing, suspect: Suspect, name: str) -> Iterator[tuple
             yield step, call, operands[1:]
 
 
-@proposes(LISTED)
+@proposes(Source.LISTED)
 def another_input(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     """The same operator, on the tensors that the reference gives it."""
     node, capture = suspect.node, pairing.capture
     own = tuple(name for name in node.inputs if name and name not in capture.fixed)
     for step, call, operands in _calls(pairing, suspect, own) if suspect.inputs_right else ():
         names = [o for o in operands if isinstance(o, str) and o and o not in own]
-        if call.op == node.op and len(names) == 1 and capture.comes_before(names[0], node):
+        if call.op == node.operator and len(names) == 1 and capture.comes_before(names[0], node):
             for position, old in enumerate(node.inputs):
                 change = with_inputs(capture, node, {position: names[0]})
                 yield change.but(cause="operator", fault=f"reads {old!r}, but should read {names[0]!r}.", step=step)
 
 
-@proposes(GUESSED)
+@proposes(Source.GUESSED)
 def a_transpose_in_its_place(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     node, capture = suspect.node, pairing.capture
     before, after = capture.shape(node.inputs[0]) if node.inputs else None, capture.shape(node.outputs[0])
-    if node.op in ("Reshape", "Identity") and before and len(before) <= 5:
+    if node.op in ("Reshape", "Identity") and before and len(before) <= _HIGHEST_RANK:
         for order in islice(permutations(range(len(before))), 1, None):
             if tuple(before[axis] for axis in order) == after:
                 yield _labelled(

@@ -1,6 +1,10 @@
 """The list of candidate generators."""
 
+import pkgutil
 from collections.abc import Callable, Iterator
+from enum import IntEnum
+from functools import cache
+from importlib import import_module
 
 from inspector._compare.align.pairing import Pairing
 from inspector._compare.align.suspects import Suspect
@@ -8,15 +12,31 @@ from inspector._compare.search.changes import Change
 
 Proposer = Callable[[Pairing, Suspect], Iterator[Change | None]]
 
-COPIED, LISTED, GUESSED = 0, 2, 4  # taken from the reference's own call; from the schema or a table; anything else
-PROPOSERS: list[tuple[int, Proposer]] = []
+
+class Source(IntEnum):
+    """Where a change comes from. Trials go by this plus the suspect's standing."""
+
+    COPIED = 0  # from the reference's own call
+    OBVIOUS = 1  # there is only one such change to try
+    LISTED = 2  # in the schema, or in a table
+    DERIVED = 3  # from something near the reference's call
+    GUESSED = 4
 
 
-def proposes(cost: int) -> Callable[[Proposer], Proposer]:
-    """Trials go by this cost plus the suspect's tier, and then in the order of registration."""
+_REGISTERED: list[tuple[Source, Proposer]] = []
 
+
+def proposes(source: Source) -> Callable[[Proposer], Proposer]:
     def register(function: Proposer) -> Proposer:
-        PROPOSERS.append((cost, function))
+        _REGISTERED.append((source, function))
         return function
 
     return register
+
+
+@cache
+def proposers() -> list[tuple[Source, Proposer]]:
+    """Those of all files in this folder, by file and line, whatever was imported first."""
+    for module in pkgutil.iter_modules(import_module(__package__).__path__):
+        import_module(f"{__package__}.{module.name}")
+    return sorted(_REGISTERED, key=lambda entry: (entry[1].__module__, entry[1].__code__.co_firstlineno))

@@ -6,12 +6,12 @@ from functools import reduce
 
 import numpy as np
 
-from inspector._compare.align.fingerprints import Twins
+from inspector._compare.align.fingerprints import RunIndex
 from inspector._compare.align.pairing import Pairing
 from inspector._compare.align.suspects import Suspect
 from inspector._compare.measure.capture import Capture
 from inspector._compare.measure.distance import nonfinite_counts, relative_error, sample
-from inspector._compare.search.candidates.registry import COPIED, LISTED, proposes
+from inspector._compare.search.candidates.registry import Source, proposes
 from inspector._compare.search.changes import Change, like, with_inputs
 from inspector._core.steps import Ref, Run, Step
 from inspector._graph.graph import Node
@@ -21,13 +21,17 @@ Weight = tuple[np.ndarray, str]  # the values, and their name in the reference
 Slot = tuple[Node, int, np.ndarray]  # a node, the position of a constant input, and its values
 
 _GATES = {"LSTM": (0, 3, 1, 2), "GRU": (1, 0, 2), "RNN": (0,)}  # ONNX's order of PyTorch's gates
+_MOST_PACKED = 4  # weights in one, as the gates of an LSTM are
+_LONGEST_LAYER = 3  # nodes: a product, its gain and its bias
+_FEWEST_WHOLE = 8  # fewer whole numbers are a shape or axes, not a weight
+_ALIKE = 1e-3  # a relative error that only a narrower type explains
 _RELOAD = (
     "Check that the checkpoint was loaded before the export: load_state_dict(..., strict=True) names the keys "
     "that do not fit."
 )
 
 
-@proposes(COPIED)
+@proposes(Source.COPIED)
 def the_references_weights(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     """All weights of one call at once: a layer that was never loaded has a wrong bias too."""
     slots = _slots(pairing.capture, suspect.node)
@@ -37,13 +41,13 @@ def the_references_weights(pairing: Pairing, suspect: Suspect) -> Iterator[Chang
     unfolded = any(
         r.op == "BatchNormalization" or (r.op == "Mul" and r.inputs[1] in pairing.capture.fixed) for r in readers
     )
-    # A gain of ones or a bias of zeros leaves the call's result with a twin before the node that holds them.
+    # A gain of ones or a bias of zeros leaves the call's result matching already before the node that holds them.
     before = [pair.step for name in suspect.node.inputs if (pair := pairing.confirmed(name)) and pair.step.varies]
-    before = [pairing.twins.alike(step)[0] for step in before] if suspect.node.op in ("Add", "Mul") else []
+    before = [pairing.index.alike(step)[0] for step in before] if suspect.node.op in ("Add", "Mul") else []
     steps: dict[tuple[int, ...], Step] = {}  # one for a call with several results
     for step in (*filter(None, [suspect.counterpart]), *suspect.nearby, *before):
         steps.setdefault(step.reads, step)
-    sets = [(step, each) for step in steps.values() for each in _weight_sets(pairing.twins, step, folding=not unfolded)]
+    sets = [(step, each) for step in steps.values() for each in weight_sets(pairing.index, step, folding=not unfolded)]
     # A node that holds one call's weight is that call's, and need not be tried with its neighbours'.
     own = [(step, weights) for step, weights in sets if weights and _holds(slots[0][2], weights[0][0])]
     for step, weights in own if len(own) == 1 else sets:
@@ -55,9 +59,9 @@ def _holds(old: np.ndarray, weight: np.ndarray) -> bool:
     return old.size == weight.size and ours.min() < ours.max() and np.array_equal(ours, sample(weight))
 
 
-@proposes(COPIED)
+@proposes(Source.COPIED)
 def recurrent_weights(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
-    node, run = suspect.node, pairing.twins.run
+    node, run = suspect.node, pairing.index.run
     if node.op not in _GATES:
         return
     named = {step.name: step for step in run.steps if step.op == "weight"}
@@ -77,24 +81,24 @@ def recurrent_weights(pairing: Pairing, suspect: Suspect) -> Iterator[Change | N
         yield from _restoring(pairing, node, slots, weights, named[name])
 
 
-@proposes(LISTED + 1)
+@proposes(Source.DERIVED)
 def any_nearby_constant(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
     """One weight at a time, also a part of a packed one: the export may have folded or split what led to it."""
-    twins = pairing.twins
+    index = pairing.index
     slots = [slot for slot in _slots(pairing.capture, suspect.node) if slot[0] is suspect.node]
-    for step in twins.constants_of(suspect.nearby) if slots else ():
+    for step in index.constants_of(suspect.nearby) if slots else ():
         for slot in slots:
             parts, rest = divmod(step.size, slot[2].size)
-            if not rest and 1 <= parts <= 4 and (value := twins.run.value(step)) is not None:
+            if not rest and 1 <= parts <= _MOST_PACKED and (value := index.run.value(step)) is not None:
                 for axis in {0, value.ndim - 1}:
                     for part in np.split(value, parts, axis) if value.shape[axis] % parts == 0 else []:
-                        yield from _restoring(pairing, suspect.node, [slot], [(part, _name(twins.run, step))], step)
+                        yield from _restoring(pairing, suspect.node, [slot], [(part, _name(index.run, step))], step)
 
 
 def _slots(capture: Capture, node: Node) -> list[Slot]:
     """The node's weights, and the bias or gain that a following Add or Mul holds for it."""
     nodes = [node]
-    while len(nodes) < 3 and len(readers := capture.graph.consumers.get(nodes[-1].outputs[0], [])) == 1:
+    while len(nodes) < _LONGEST_LAYER and len(readers := capture.graph.consumers.get(nodes[-1].outputs[0], [])) == 1:
         if readers[0].op not in ("Add", "Mul", "Reshape"):
             break
         nodes.append(readers[0])
@@ -103,19 +107,21 @@ def _slots(capture: Capture, node: Node) -> list[Slot]:
         for holder in nodes
         for position, name in enumerate(holder.inputs)
         if holder.op != "Reshape" and capture.is_stored(name)
-        if (value := capture.fixed_value(name)) is not None and value.size > (1 if is_float(value.dtype) else 8)
+        if (value := capture.fixed_value(name)) is not None
+        and value.size > (1 if is_float(value.dtype) else _FEWEST_WHOLE)
     ]
 
 
 def _name(run: Run, step: Step) -> str:
-    while not step.name and len(step.reads) >= 1:
+    """That of the module's weight or buffer that the step comes from. Empty where the code computes it."""
+    while not step.name and step.reads:
         step = run.steps[step.reads[0]]
-    return step.name
+    return step.name if step.op == "weight" else ""
 
 
-def _weight_sets(twins: Twins, step: Step, *, folding: bool) -> Iterator[list[Weight]]:
-    run = twins.run
-    constants = [read for index in step.reads if not (read := run.steps[index]).varies and read.size > 1]
+def weight_sets(index: RunIndex, step: Step, *, folding: bool) -> Iterator[list[Weight]]:
+    run = index.run
+    constants = [read for number in step.reads if not (read := run.steps[number]).varies and read.size > 1]
     # InstanceNorm repeats its weights for each item of the batch.
     constants = [run.steps[read.reads[0]] if read.op == "repeat" else read for read in constants]
     if step.op == "addmm":
@@ -124,8 +130,8 @@ def _weight_sets(twins: Twins, step: Step, *, folding: bool) -> Iterator[list[We
     if not weights:
         return
     if folding and ("convolution" in step.op or step.op in ("addmm", "mm")):
-        for reader in (reader for twin in twins.alike(step) for reader in twins.readers.get(twin.index, ())):
-            if folded := _folded(twins, step, weights, reader):
+        for reader in (reader for alike in index.alike(step) for reader in index.readers.get(alike.index, ())):
+            if folded := _folded(index, step, weights, reader):
                 yield folded
                 break
     yield weights
@@ -133,9 +139,9 @@ def _weight_sets(twins: Twins, step: Step, *, folding: bool) -> Iterator[list[We
         yield weights[1:2]  # the bias alone, in an Add of its own
 
 
-def _folded(twins: Twins, step: Step, weights: list[Weight], reader: Step) -> list[Weight] | None:
+def _folded(index: RunIndex, step: Step, weights: list[Weight], reader: Step) -> list[Weight] | None:
     """The layer's weight and bias with the BatchNorm after it folded in, as exporters do."""
-    affine = _batch_norm(twins.run, reader) or _scale_and_shift(twins, reader)
+    affine = _batch_norm(index.run, reader) or _scale_and_shift(index, reader)
     if affine is None:
         return None
     (gain, shift), (weight, name) = affine, weights[0]
@@ -169,11 +175,11 @@ def _batch_norm(run: Run, step: Step) -> tuple[np.ndarray, np.ndarray] | None:
     return gain, bias - mean * gain
 
 
-def _scale_and_shift(twins: Twins, step: Step) -> tuple[np.ndarray, np.ndarray] | None:
+def _scale_and_shift(index: RunIndex, step: Step) -> tuple[np.ndarray, np.ndarray] | None:
     """A frozen BatchNorm, spelled x * scale + shift."""
-    adding = next((reader for reader in twins.readers.get(step.index, ()) if reader.op == "add"), None)
-    gain = _constant(twins.run, step.arguments.get("other")) if step.op == "mul" else None
-    shift = _constant(twins.run, adding.arguments.get("other")) if adding else None
+    adding = next((reader for reader in index.readers.get(step.index, ()) if reader.op == "add"), None)
+    gain = _constant(index.run, step.arguments.get("other")) if step.op == "mul" else None
+    shift = _constant(index.run, adding.arguments.get("other")) if adding else None
     return None if gain is None or shift is None else (gain, shift)
 
 
@@ -188,7 +194,7 @@ def _restoring(
             assigned.append((free.pop(index), weight))
     if not assigned or assigned[0][0][0] is not blamed:
         return
-    ((_, _, old), (first, name)), floor = assigned[0], 2 * pairing.precision.floor
+    ((_, _, old), (first, name)), floor = assigned[0], 2 * pairing.precision(blamed.outputs[0]).floor
     forms = [first]
     if first.ndim == old.ndim == 2 and first.T.shape == old.shape:
         forms = [first.T] if first.shape != old.shape else [first, first.T]
@@ -208,7 +214,8 @@ def _restoring(
             changes = [
                 with_inputs(pairing.capture, h, {s[1]: new for s, new, _ in wrong if s[0] is h}) for h in holders
             ]
-            yield reduce(Change.joined, changes).but(fault=_described(*wrong[0]), step=step)
+            summary = f"give it the reference's {wrong[0][2] or 'constant'}"
+            yield reduce(Change.joined, changes).but(fault=_described(*wrong[0]), summary=summary, step=step)
 
 
 def _as_stored(capture: Capture, slot: Slot, new: np.ndarray) -> tuple[Slot, np.ndarray]:
@@ -222,11 +229,17 @@ def _as_stored(capture: Capture, slot: Slot, new: np.ndarray) -> tuple[Slot, np.
 
 def _described(slot: Slot, new: np.ndarray, label: str) -> str:
     node, position, old = slot
-    subject = f"has wrong weights: {node.inputs[position]!r} should hold the reference's {label or 'constant'}"
+    subject = f"has wrong weights: {node.inputs[position]!r} should hold the reference's {label}"
+    if not label:  # computed by the module's code, as masks and position tables are, so no checkpoint holds it
+        places = f"{int((~np.isclose(old, new)).sum()):,} of {old.size:,} places"
+        return (
+            f"has a wrong constant: {node.inputs[position]!r} differs in {places} from the one that the reference "
+            "computes. Check that the exported module had the same code and configuration."
+        )
     ours, theirs = sample(old), sample(new)
     if any(nonfinite_counts(old)):
         return f"{subject}, but holds NaN or Inf."
-    if old.ndim == 2 and relative_error(old, np.ascontiguousarray(new.T)) < 1e-3:
+    if old.ndim == 2 and relative_error(old, np.ascontiguousarray(new.T)) < _ALIKE:
         return f"{subject}, but holds it transposed."
     if np.isclose(old.max(), new.max()) and np.allclose(
         np.sort(old, axis=None), np.sort(new, axis=None), rtol=1e-5, atol=0
@@ -234,6 +247,6 @@ def _described(slot: Slot, new: np.ndarray, label: str) -> str:
         return f"{subject}, but holds those values in another order."
     with np.errstate(all="ignore"):
         factor = float(ours @ theirs / (theirs @ theirs))
-        if factor and np.allclose(ours, factor * theirs, rtol=1e-3, atol=0) and abs(factor - 1) > 1e-4:
+        if factor and np.allclose(ours, factor * theirs, rtol=_ALIKE, atol=0) and abs(factor - 1) > _ALIKE:
             return f"{subject}, but holds {factor:.4g} times that."
     return f"{subject}, but differs from it by {relative_error(old, new):.2g} of its size. {_RELOAD}"

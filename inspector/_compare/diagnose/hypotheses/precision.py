@@ -1,0 +1,25 @@
+"""The nodes are right, but their type is too narrow for these values."""
+
+from inspector._compare.diagnose import wording
+from inspector._compare.diagnose.case import Case
+from inspector._compare.diagnose.explanation import Proof, Stage
+from inspector._compare.search.widening import fix_for
+
+STAGE = Stage.NODE
+
+
+def test(case: Case) -> Proof | None:
+    # In float32, a change that the reference's own call gives leaves nothing for a wider type to explain.
+    if not case.capture.in_float16 and case.fix and case.fix.change.step:
+        return None
+    if (found := case.widening) is None:
+        return None
+    edits, witness = fix_for(case.capture, found.damage, found.dtype), found.improvement.matched
+    return Proof(cause="precision", culprit=found.damage.node, edits=edits, witness=witness, size=0)
+
+
+def explain(case: Case, proof: Proof) -> str:
+    found = case.widening
+    assert found
+    shown = f"Computed in {found.dtype}, {wording.matching(case, found.improvement)}."
+    return f"{wording.damaged(case, found.damage)}\n{shown} {wording.wider_type_advice(found.dtype)}"

@@ -1,0 +1,139 @@
+"""What is worth knowing beside the verdict: hidden NaN and overflow, Python branches, and outputs left out."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from inspector._compare.diagnose.births import INF, NAN, carrying, first_birth, masked_rows
+from inspector._compare.diagnose.moving import escapes
+from inspector._compare.measure.capture import Capture
+from inspector._compare.measure.distance import nonfinite_counts
+from inspector._compare.measure.evidence import Evidence
+from inspector._compare.measure.judging import passes
+from inspector._compare.measure.tolerance import Tolerance
+from inspector._compare.references.kinds import FunctionReference, ReferenceFailed
+from inspector._compare.search.widening import float32_fix
+from inspector._compare.verdict import Assessment
+from inspector._core.errors import listing
+from inspector._core.findings import Finding
+from inspector._core.steps import Run
+from inspector._graph.graph import Node
+
+_MOST_WARNINGS = 5  # of one kind
+_MOST_MASKS = 2
+
+
+def remarks(assessment: Assessment, verdict: str) -> Iterator[Finding]:
+    evidence = assessment.evidence
+    if evidence.runs and verdict != "nonfinite":
+        yield from _hidden_nans(evidence.capture)
+        yield from _hidden_overflows(assessment)
+    if verdict == "match":
+        yield from _python_branches(evidence)
+    if evidence.runs and evidence.setup.outputs is None and (sides := not_compared(assessment)):
+        advice = "Pair outputs with outputs={name: key}."
+        yield Finding(
+            "unpaired_outputs",
+            "warning",
+            None,
+            f"Not compared, since the other side has no such output: {sides}. {advice}",
+        )
+    runs = [evidence.written, evidence.deployed if verdict == "match" else None]
+    for note in dict.fromkeys(note for run in runs if run for note in run.notes):
+        yield Finding("runtime_fallback", "warning", None, note)
+    yield from evidence.sample.findings
+
+
+def not_compared(assessment: Assessment) -> str:
+    evidence = assessment.evidence
+    ours = [name for name in evidence.model.outputs if name not in assessment.expected]
+    theirs = [path for path in evidence.theirs if path not in evidence.pairs.values()]
+    return " and ".join(
+        f"{side} {listing(names, 5)}" for side, names in (("the model's", ours), ("the reference's", theirs)) if names
+    )
+
+
+def _hidden_nans(capture: Capture) -> Iterator[Finding]:
+    """NaN that a Where keeps from the outputs."""
+    reported: set[Node] = set()
+    for node in capture.graph.ordered:
+        if node.op != "Where" or node.outputs[0] not in capture.values or len(reported) >= _MOST_WARNINGS:
+            continue
+        tainted = [read for read in node.inputs[1:] if nonfinite_counts(capture.value(read))[NAN]]
+        if not tainted or nonfinite_counts(capture.values[node.outputs[0]])[NAN]:
+            continue
+        birth = first_birth(capture, tainted[0], NAN)
+        if birth.node and birth.is_made and birth.node not in reported:
+            reported.add(birth.node)
+            rows = masked_rows(capture, birth.node)
+            message = f"{capture.title(birth.node)} makes {birth.count:,} NaN, which {capture.title(node)} hides. "
+            message += "{:,} of its {:,} rows are entirely -inf. ".format(*rows) if rows else ""
+            message += "A runtime that assumes finite numbers may let them through."
+            yield Finding("hidden_nan", "warning", capture.origin(birth.node), message)
+
+
+def _hidden_overflows(assessment: Assessment) -> Iterator[Finding]:
+    """Inf that appears only where each result is stored in float16."""
+    capture = assessment.evidence.capture
+    nodes = [
+        node
+        for node in (capture.graph.ordered if capture.in_float16 else ())
+        if node.outputs and capture.dtype(node.outputs[0]) == np.float16 and node.outputs[0] not in capture.fixed
+        if nonfinite_counts(capture.values[node.outputs[0]])[INF] and not carrying(capture, node, INF)
+    ]
+    survive = not nodes or not any(r.failed for r in assessment.other_run(capture.execution, Tolerance()).values())
+    effect = "The outputs do not suffer from it." if survive else "The outputs are then wrong."
+    for number, node in enumerate(nodes[:_MOST_WARNINGS], 1):
+        count = nonfinite_counts(capture.values[node.outputs[0]])[INF]
+        more = f" So do {len(nodes) - number} more nodes." if number == _MOST_WARNINGS < len(nodes) else ""
+        message = (
+            f"{capture.title(node)} makes {count:,} Inf when each result is stored in float16, as on a GPU. {effect} "
+            f"The CPU can hide this, as it computes such chains in float32.{more}"
+        )
+        yield Finding(
+            "float16_overflow", "warning", capture.origin(node), message, () if survive else float32_fix(capture, node)
+        )
+
+
+def _python_branches(evidence: Evidence) -> Iterator[Finding]:
+    """An export keeps the side that it saw, so the model is right only for inputs that go the same way."""
+    if any(node.op in ("If", "Loop") for node in evidence.model._document.nodes.values()):
+        return
+    lines: dict[str, dict[int, bool]] = {}
+    for number, step in enumerate(escapes(evidence.run)):
+        if isinstance(value := step.arguments["value"], bool):
+            lines.setdefault(step.source or step.module or "the module", {})[number] = not value
+    for line, flipped in list(lines.items())[:_MOST_WARNINGS]:
+        if _other_side_matters(evidence, flipped) and not _holds_on_the_other_side(evidence, flipped):
+            message = (
+                f"The module branches in Python on a tensor's value at {line}, and the file has no such branch. It "
+                "matches on these inputs, but may not on inputs that go the other way. Use torch.where or torch.cond."
+            )
+            yield Finding("python_branch", "warning", None, message)
+
+
+def _other_side_matters(evidence: Evidence, flipped: dict[int, bool]) -> bool:
+    """An assertion does not count, nor a shortcut that gives the same result."""
+    if not isinstance(evidence.reference, FunctionReference):
+        return True
+    try:
+        return not passes(evidence.against(evidence.reference.run(evidence.sample, None, forced=flipped)), Tolerance())
+    except ReferenceFailed:
+        return False
+
+
+def _holds_on_the_other_side(evidence: Evidence, flipped: dict[int, bool]) -> bool:
+    """Libraries skip a mask that hides nothing, and export the general case. Such a mask shows that."""
+    feeds = evidence.sample.feeds if evidence.reference.runnable else {}
+    masks = [
+        name
+        for name, v in feeds.items()
+        if isinstance(v, np.ndarray) and v.size and np.isin(v, (0, 1)).all() and not v.all()
+    ]
+    probes = (evidence.probe({name: np.ones_like(feeds[name])}) for name in masks[:_MOST_MASKS])
+    return any(probe and _goes(probe.run, flipped) and passes(probe, Tolerance()) for probe in probes)
+
+
+def _goes(run: Run, wanted: dict[int, bool]) -> bool:
+    values = [step.arguments["value"] for step in escapes(run)]
+    return any(values[number : number + 1] == [value] for number, value in wanted.items())

@@ -1,0 +1,73 @@
+"""The edits that may mend a comparison's faults: the diagnosis's own, or else the recorded calls, exported again."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from importlib.util import find_spec
+
+from inspector._compare.diagnose.case import Case
+from inspector._compare.diagnose.moving import counterparts, escapes, takes_another_path
+from inspector._compare.measure.evidence import Evidence
+from inspector._compare.measure.sizes import dynamic_axes
+from inspector._compare.measure.variants import other_sizes
+from inspector._compare.references.kinds import ModelReference
+from inspector._compare.result import Comparison
+from inspector._compare.search.rebuild import rebuilt
+from inspector._core.edits import Edit
+from inspector._core.findings import Finding
+from inspector._core.steps import Step
+
+# For the others, the remedy is in the PyTorch code or in the call.
+_IN_THE_GRAPH = {"attribute", "operator", "weights", "layout", "precision", "domain", "masked_softmax", "quantization"}
+_MOST_UNQUANTIZED = 4  # layers. Where more lose too much, oi.recover weighs each against its cost
+
+
+class Rebuilds:
+    """Remembers what was rebuilt, so that a repair which gets nowhere ends."""
+
+    def __init__(self) -> None:
+        self._done: set[frozenset[int]] = set()
+        self._unquantized = 0
+
+    def edit(self, case: Case, cause: str) -> Edit | None:
+        evidence = case.evidence
+        possible = case.graph_is_wrong and case.capture.is_plain and not isinstance(evidence.reference, ModelReference)
+        wanted = cause in _IN_THE_GRAPH or (
+            cause == "unknown" and not escapes(evidence.run) and not evidence.run.random
+        )
+        self._unquantized += cause == "quantization"
+        if not (possible and wanted and _has_torch()) or self._unquantized > _MOST_UNQUANTIZED:
+            return None
+        if (cut := case.cut) is None or (key := frozenset(step.index for step in cut.steps.values())) in self._done:
+            return None
+        self._done.add(key)
+        if not dynamic_axes(evidence.model):
+            return rebuilt(case.trials, cut, None)
+        resized = _at_other_sizes(case)
+        return resized and rebuilt(case.trials, cut, resized)
+
+
+def remedies(comparison: Comparison, rebuilds: Rebuilds, *, rebuild_first: bool = False) -> Iterator[Finding]:
+    """Findings that have a fix, the likeliest first. Rebuilding takes seconds, so it waits until it is asked for."""
+    findings = comparison.findings
+    listed = (finding for finding in findings if finding.fix)
+    yield from () if rebuild_first else listed
+    for finding, (case, explanation) in zip(findings, comparison._diagnoses):
+        if explanation.culprit and (edit := rebuilds.edit(case, explanation.cause)):
+            note = "The nodes there were replaced by the recorded PyTorch calls, exported again."
+            yield replace(finding, message=f"{finding.message}\n{note}", fix=(edit,))
+    yield from listed
+
+
+def _at_other_sizes(case: Case) -> tuple[Evidence, Mapping[int, Step]] | None:
+    for sizes in other_sizes(case.sizes):
+        probe = case.at_sizes(sizes, deep=True)
+        if probe and not takes_another_path(case.evidence.run, probe.run):
+            return probe, counterparts(case.evidence.run, probe.run)
+    return None
+
+
+def _has_torch() -> bool:
+    try:
+        return find_spec("torch") is not None
+    except ValueError:  # it is blocked in sys.modules
+        return False
