@@ -5,12 +5,14 @@ import pytest
 from onnxruntime.quantization import QuantFormat, QuantType
 
 import inspector as oi
+from inspector._accuracy.damage import saturation
 from inspector._accuracy.damage.measuring import measure_damage
 from inspector._accuracy.samples import Case
 from inspector._accuracy.tally import Judge
 from inspector._runtime.store import ValueStore
 from tests.accuracy import networks
 from tests.accuracy.networks import SAMPLES, mlp, mlp_weights, normal, quantized, run
+from tests.support import parse
 
 UNSIGNED = {"activation_type": QuantType.QUInt8, "reduce_range": True}
 
@@ -111,3 +113,15 @@ def test_other_weights_are_not_put_down_to_rounding(tmp_path):
 def test_float16_overflow():
     original, half = networks.normalising(), networks.normalising(np.float16)
     assert worst(half, original) in (("square", "overflow"), ("mean", "overflow"), ("root", "overflow"))
+
+
+def test_layers_are_ranked_where_onnxruntime_refuses_its_exact_kernels(tmp_path, monkeypatch):
+    monkeypatch.setattr(saturation, "_cpu_saturates", lambda runtime: True)
+    # A constant that feeds several quantised nodes makes it fail with "Attempt to replace the existing tensor".
+    text = """g (float[n, 16] x) => (float[n, 16] logits) {
+        [first] a = MatMul(x, w) b = Mul(a, c) t = Tanh(x) u = Mul(t, c) s = Add(b, u) [second] logits = MatMul(s, v)
+    }"""
+    original = parse(text, w=normal(16, 16) / 4, v=normal(16, 16, seed=1), c=np.float32(0.5))
+    found = damages(quantized(original, tmp_path, SAMPLES, reduce_range=True), original)
+    assert {"first", "second"} <= {each.layer.name for each in found}
+    assert "saturation" not in {each.reason.why for each in found}

@@ -9,13 +9,13 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto
 
 from inspector._accuracy.damage import graphs
 from inspector._accuracy.damage.layers import Layer, layers_of, shares_of_cost
 from inspector._accuracy.damage.links import Link
 from inspector._accuracy.damage.pairing import paired_links
 from inspector._accuracy.damage.reasons import Errors, Evidence, Reason, reason_for
+from inspector._accuracy.damage.saturation import can_saturate, exact_runtimes
 from inspector._accuracy.float16 import OPSET_WITH_SEQUENCES, storing_float16
 from inspector._accuracy.running import on_onnxruntimes_cpu
 from inspector._accuracy.samples import Case
@@ -153,15 +153,27 @@ class _Measurement:
                 sums.total += _squared_error(result, right)
                 if layer.link.is_rounded and layer.link.grid:
                     sums.output += _squared_error(layer.link.grid.rounded(right), right)
-        if is_cpu and _has_signed_weights(document):
-            # This setting makes onnxruntime use its slower kernels, whose sums cannot overflow.
-            exact = replace(self._runtime, config={**self._runtime.config, "session.x64quantprecision": "1"})
-            for probe, values in self._runs(document, exact, feeds):
-                for layer, sums in errors.items():
-                    result = self._store[f"{probe}:result:{layer.link.tensor}"]
-                    sums.kernel += _squared_error(result, values[graphs.result_name(layer.link)])
+        if is_cpu and can_saturate(document, self._runtime):
+            self._add_kernel_errors(errors, document, feeds)
         self._add_input_errors(errors)
         return errors
+
+    def _add_kernel_errors(
+        self, errors: Mapping[Layer, Errors], document: Document, feeds: Callable[[int], Mapping[str, Any]]
+    ) -> None:
+        """Run the layers again with sums that cannot overflow."""
+        for exact in exact_runtimes(self._runtime):
+            with OpenModel(document, exact) as opened:
+                for probe in range(len(self._probes)):
+                    report(_LABEL)
+                    run = opened.attempt(feeds(probe))
+                    if run.failure or run.refusal:
+                        break
+                    for layer, sums in errors.items():
+                        result = self._store[f"{probe}:result:{layer.link.tensor}"]
+                        sums.kernel += _squared_error(result, run.values[graphs.result_name(layer.link)])
+                else:
+                    return
 
     def _add_input_errors(self, errors: Mapping[Layer, Errors]) -> None:
         """Run the original's layers on rounded inputs."""
@@ -210,10 +222,6 @@ def _values_of(opened: OpenModel, feeds: Mapping[str, Any]) -> Mapping[str, np.n
     if run.failure:
         raise InspectorError(f"The model's layers cannot be run one by one. {run.failure.message}")
     return run.values
-
-
-def _has_signed_weights(document: Document) -> bool:
-    return any(weight.data_type == TensorProto.INT8 for weight in document.graph.initializers.values())
 
 
 @np.errstate(all="ignore")

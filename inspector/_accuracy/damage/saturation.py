@@ -1,0 +1,43 @@
+"""x86 CPUs without VNNI add pairs of 8-bit products in 16 bits, which can overflow."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import lru_cache
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from inspector._graph.document import Document
+from inspector._model.loading import load
+from inspector._runtime.open_model import OpenModel
+from inspector._runtime.options import Runtime
+
+_WIDTH = 64
+
+
+def can_saturate(document: Document, runtime: Runtime) -> bool:
+    """For onnxruntime's CPU provider."""
+    has_signed_weights = any(each.data_type == TensorProto.INT8 for each in document.graph.initializers.values())
+    return has_signed_weights and _cpu_saturates(runtime)
+
+
+def exact_runtimes(runtime: Runtime) -> Iterator[Runtime]:
+    """Settings under which no sum overflows, the most alike first."""
+    yield replace(runtime, config={**runtime.config, "session.x64quantprecision": "1"})
+    # onnxruntime refuses some QDQ files with that setting. Without its optimiser, it computes them in float.
+    yield replace(runtime, optimize=False)
+
+
+@lru_cache(maxsize=8)
+def _cpu_saturates(runtime: Runtime) -> bool:
+    graph = helper.make_graph(
+        [helper.make_node("MatMulInteger", ["x", "w"], ["y"])],
+        "largest_products",
+        [helper.make_tensor_value_info("x", TensorProto.UINT8, (4, _WIDTH))],
+        [helper.make_tensor_value_info("y", TensorProto.INT32, (4, _WIDTH))],
+        [numpy_helper.from_array(np.full((_WIDTH, _WIDTH), 127, np.int8), "w")],
+    )
+    model = load(helper.make_model(graph, ir_version=7, opset_imports=[helper.make_opsetid("", 13)]))
+    with OpenModel(model._document, runtime) as opened:
+        run = opened.attempt({"x": np.full((4, _WIDTH), 255, np.uint8)})
+    return bool(run.failure) or bool((run.values["y"] != 255 * 127 * _WIDTH).any())
