@@ -18,14 +18,18 @@ def drop_interval(scores: np.ndarray, references: np.ndarray, rows: np.ndarray) 
         return -math.inf, math.inf
     shares = rows / rows.sum()
     variance = float((shares**2 * (drops - drop) ** 2).sum()) * count / (count - 1)
-    right = np.concatenate([scores, references]) * np.tile(rows, 2)
-    if np.allclose(right, right.round(), rtol=0, atol=1e-4) and min(scores.min(), references.min()) >= 0:
-        if max(scores.max(), references.max()) <= 1:
-            # The scores count right answers. That no answer changed in a few samples does not show that none ever
-            # will, so one change in each direction is added to the spread.
-            variance += 2 / float(rows.sum()) ** 2
+    if _counts_right_answers(scores, rows) and _counts_right_answers(references, rows):
+        # That no answer changed in a few samples does not show that none ever will, so one change in each direction
+        # is added to the spread.
+        variance += 2 / float(rows.sum()) ** 2
     half = _t_quantile(count - 1) * math.sqrt(variance)
     return drop - half, drop + half
+
+
+def _counts_right_answers(scores: np.ndarray, rows: np.ndarray) -> bool:
+    """Whether each score is a share of its batch's rows, to float32's last digit. A cosine of 0.999999 is not."""
+    shares = np.clip((scores * rows).round(), 0, rows) / rows
+    return bool((np.abs(scores - shares) <= np.where(shares < 1, np.finfo(np.float32).eps * shares, 0)).all())
 
 
 def _t_quantile(freedom: int) -> float:

@@ -167,3 +167,9 @@ def test_the_interval_covers_the_true_drop(count, lost, won):
 def test_the_interval_is_students():
     low, high = drop_interval(np.arange(10) / 7, np.full(10, 2.0), np.ones(10))
     assert (high - low) / 2 == pytest.approx(2.2622 * np.std(np.arange(10) / 7, ddof=1) / 10**0.5, rel=1e-3)
+
+
+def test_scores_just_below_one_are_not_taken_for_counts_of_right_answers():
+    cosines = 1 - np.linspace(1e-7, 9e-7, 24)
+    assert drop_interval(cosines, np.ones(24), np.ones(24))[1] < 1e-6
+    assert drop_interval(np.ones(24), np.ones(24), np.ones(24))[1] > 0.1
