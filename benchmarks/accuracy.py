@@ -1,12 +1,14 @@
 """Winning accuracy back from onnxruntime's default int8 files, beside NNCF's accuracy control.
 
-python -m benchmarks.accuracy DATA_FOLDER MODEL_FOLDER [TASK...] [--no-peer]
+python -m benchmarks.accuracy DATA_FOLDER MODEL_FOLDER [TASK...] [--tools recover NNCF] [--keep FOLDER]
 
 Both search on a task's tuning samples. Their models are scored and timed on its test samples by plain onnxruntime,
-in turns. Everything runs on one thread. benchmarks/tasks.py describes the data folder.
+in turns. Everything runs on one thread. benchmarks/tasks.py describes the data folder. With --keep, the models and
+the CPU time of their searches stay in that folder, and those of tools that are not run again are judged too.
 """
 
 import argparse
+import json
 import logging
 import math
 import os
@@ -43,7 +45,16 @@ class Reader(quantization.CalibrationDataReader):
         return next(self.inputs, None)
 
 
-def nncf_model(task, max_drop, is_transformer):
+def by_recover(name, task, default, target):
+    start, runtime = cpu_seconds(), oi.Runtime(threads=1)
+    better = oi.recover(default, task.path, task.tuning, task.score, max_drop=max_drop_of(name), runtime=runtime)
+    seconds = cpu_seconds() - start
+    print(f"{better}\n{better.models().to_string()}\n", flush=True)
+    better.model.save(target)
+    return seconds
+
+
+def by_nncf(name, task, default, target):
     os.environ["NNCF_CI"] = "1"  # both turn its telemetry off
     sys.modules["openvino_telemetry"] = None
     import nncf
@@ -54,13 +65,21 @@ def nncf_model(task, max_drop, is_transformer):
         return sum(scores) / len(scores), scores
 
     data = nncf.Dataset(task.tuning, lambda sample: sample[0])
-    options = {"model_type": nncf.ModelType.TRANSFORMER if is_transformer else None, "subset_size": len(task.tuning)}
+    kind = None if name == "resnet50" else nncf.ModelType.TRANSFORMER
+    options = {"max_drop": max_drop_of(name), "model_type": kind, "subset_size": len(task.tuning)}
     start = cpu_seconds()
     with mock.patch("onnxruntime.InferenceSession", OneThreadSession):  # or spinning threads would count against it
-        model = nncf.quantize_with_accuracy_control(
-            onnx.load(task.path), data, data, validate, max_drop=max_drop, **options
-        )
-    return model, cpu_seconds() - start
+        model = nncf.quantize_with_accuracy_control(onnx.load(task.path), data, data, validate, **options)
+    seconds = cpu_seconds() - start
+    onnx.save(model, target)
+    return seconds
+
+
+TOOLS = {"recover": by_recover, "NNCF": by_nncf}
+
+
+def max_drop_of(name):
+    return math.log(1.03) if name == "distilgpt2" else 0.01
 
 
 def judged(task, paths):
@@ -76,23 +95,20 @@ def judged(task, paths):
     return {name: np.array(rows).T for name, rows in results.items()}
 
 
-def measure(name, task, folder, with_peer):
+def measure(name, task, folder, tools):
     is_decoder = name == "distilgpt2"
-    max_drop = math.log(1.03) if is_decoder else 0.01
-    paths, spent = {"float": task.path, "default": folder / "default.onnx"}, {}
-    if is_decoder:
-        quantization.quantize_dynamic(task.path, paths["default"])
-    else:
-        quantization.quantize_static(task.path, paths["default"], Reader(task.tuning[:CALIBRATED]))
-    start = cpu_seconds()
-    better = oi.recover(
-        paths["default"], task.path, task.tuning, task.score, max_drop=max_drop, runtime=oi.Runtime(threads=1)
-    )
-    spent["recover"], paths["recover"] = cpu_seconds() - start, better.model.save(folder / "recover.onnx")
-    print(f"{better}\n{better.models().to_string()}\n{spent['recover']:.0f} s of CPU\n", flush=True)
-    if with_peer and not is_decoder:
-        model, spent["NNCF"] = nncf_model(task, max_drop, name != "resnet50")
-        onnx.save(model, paths.setdefault("NNCF", folder / "nncf.onnx"))
+    default, record = folder / f"{name}.default.onnx", folder / f"{name}.json"
+    if not default.exists():
+        if is_decoder:
+            quantization.quantize_dynamic(task.path, default)
+        else:
+            quantization.quantize_static(task.path, default, Reader(task.tuning[:CALIBRATED]))
+    spent = json.loads(record.read_text()) if record.exists() else {}
+    for tool in tools:
+        if not (is_decoder and tool == "NNCF"):
+            spent[tool] = TOOLS[tool](name, task, default, folder / f"{name}.{tool}.onnx")
+            record.write_text(json.dumps(spent))
+    paths = {"float": task.path, "default": default} | {tool: folder / f"{name}.{tool}.onnx" for tool in spent}
     results = judged(task, paths)
     float_scores, float_seconds = results["float"]
     print(f"| {name} | score | drop | time | size | CPU seconds | passes |")
@@ -110,12 +126,14 @@ def main():
     parser.add_argument("data", type=Path)
     parser.add_argument("models", type=Path)
     parser.add_argument("tasks", nargs="*", default=tasks.NAMES)
-    parser.add_argument("--no-peer", action="store_true")
+    parser.add_argument("--tools", nargs="*", choices=TOOLS, default=list(TOOLS))
+    parser.add_argument("--keep", type=Path)
     arguments = parser.parse_args()
     logging.disable(logging.WARNING)
     for name in arguments.tasks:
         with tempfile.TemporaryDirectory() as folder:
-            measure(name, tasks.build(name, arguments.data, arguments.models), Path(folder), not arguments.no_peer)
+            task = tasks.build(name, arguments.data, arguments.models)
+            measure(name, task, arguments.keep or Path(folder), arguments.tools)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,7 @@
 """The search for the fastest model within the allowed drop.
 
-It starts from a few models: the given one, and the original quantised afresh in each allowed way. Taking the fastest
-first, it tries the remedies that the measured reasons call for, and only then puts layers back into float.
+It starts from a few models: the given one, and the original quantised afresh in each allowed way. For those that could
+be the fastest, it tries the remedies that the measured reasons call for, and only then puts layers back into float.
 """
 
 import math
@@ -54,11 +54,11 @@ class Search:
 
     def best(self, families: Sequence[Literal["static", "dynamic"]]) -> Candidate:
         starts = [self._given, *filter(None, (self._try(self._builder.first_plan(family)) for family in families))]
-        for start in sorted(starts, key=lambda each: each.seconds):
-            if self._could_win(start) and (winner := self._improved(start)):
-                self._winners.append(winner)
+        for start in _most_promising_first(starts):
+            winner = self._improved(start) if self._could_win(start) else start if start.met else None
+            self._winners += [winner] if winner else []
         if self._winners:
-            quick = [each for each in self._winners if self._could_win(each)]
+            quick = [each for each in self._winners if not any(_is_faster(other, each) for other in self._winners)]
             return self._given if self._given in quick else min(quick, key=lambda each: each.divergence)
         self._trials.finish(self._closest)
         self._note(self._closest)
@@ -67,8 +67,8 @@ class Search:
         )
 
     def _could_win(self, candidate: Candidate) -> bool:
-        fastest = min((winner.seconds for winner in self._winners), default=math.inf)
-        return candidate.seconds <= fastest * _SAME_SPEED + _SAME_SECONDS
+        """No remedy makes a model faster, so work on one pays only while it is ahead of all that meet the goal."""
+        return all(_is_faster(candidate, winner) for winner in self._winners)
 
     def _try(self, plan: Plan) -> Candidate | None:
         if len(self.tried) >= _MOST_CANDIDATES or plan in self.tried:
@@ -134,13 +134,14 @@ class Search:
         if "float" in self._remedies:
             return self._with_float_layers(current, damages if current is measured_on else self._damage(current))
         if "16_bits" in self._remedies and current.plan.family == "static":
-            wide = self._try(replace(current.plan, activations="uint16", reduce_range=False))
+            # 16 bits have room for outliers, so no range is cut short.
+            wide = self._try(replace(start.plan, activations="uint16", reduce_range=False))
             return wide if wide and wide.met else None
         return None
 
     def _with_float_layers(self, start: Candidate, damages: list[Damage]) -> Candidate | None:
         """Restore the layers with most damage for their cost: more until the goal is met, then fewer while it holds."""
-        order = _restorable(damages)
+        order = _restorable(damages, start)
         failed, last_failure, enough, winner = 0, start, len(order) + 1, None
         for _ in range(_MOST_FLOAT_STEPS):
             if winner is None:
@@ -170,7 +171,18 @@ class Search:
         known = self._given_damage.damages if start is self._given else damages
         layers = {each.layer.link.original: each.layer for each in known if each not in done}
         again = (each for each in self._damage(candidate) if each.layer.link.original in layers)
-        return _restorable([replace(each, layer=layers[each.layer.link.original]) for each in again])
+        return _restorable([replace(each, layer=layers[each.layer.link.original]) for each in again], start)
+
+
+def _is_faster(one: Candidate, other: Candidate) -> bool:
+    return one.seconds * _SAME_SPEED + _SAME_SECONDS < other.seconds
+
+
+def _most_promising_first(starts: list[Candidate]) -> list[Candidate]:
+    """Those that meet the goal, then the fastest, and of equally fast ones the closest to the original."""
+    return sorted(
+        starts, key=lambda each: (not each.met, sum(_is_faster(other, each) for other in starts), each.divergence)
+    )
 
 
 def _size(damage: Damage) -> float:
@@ -181,8 +193,10 @@ def _cost(damage: Damage) -> float:
     return damage.cost + _LEAST_COST
 
 
-def _restorable(damages: list[Damage]) -> list[Damage]:
+def _restorable(damages: list[Damage], start: Candidate) -> list[Damage]:
     """In the order to restore them. One layer with a weight stays, or the result would only be the original."""
+    if start.plan.family != "given":  # a float layer is listed too if its result is rounded for the next one
+        damages = [each for each in damages if any(node.name in start.built.quantized for node in each.layer.originals)]
     order = sorted(damages, key=lambda each: -_size(each) / _cost(each))
     sound = [each for each in order if each.reason and each.reason.why not in ("overflow", "underflow")]
     last = [each for each in sound if each.layer.weight][-1:] or sound[-1:]
