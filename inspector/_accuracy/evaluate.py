@@ -33,7 +33,8 @@ def evaluate(
         metric: `metric(outputs, label)` scores one batch, where higher is better and `outputs` is a list of arrays
             in the model's order. With None, the score is the agreement with the original, in a measure that fits
             each output. "logits", "embeddings" or "values" says what the outputs hold.
-        runtime: How the models are run. The optimiser is on by default, as it is in deployment.
+        runtime: Where the model is run. The optimiser is on by default, as it is in deployment. An ONNX original
+            always runs on onnxruntime's CPU, so the drop includes what another runtime loses.
 
     Example:
         >>> score = oi.evaluate("int8.onnx", "float.onnx", loader, lambda out, y: (out[0].argmax(1) == y).mean())

@@ -1,6 +1,7 @@
 """The original's answers to the samples."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from inspector._core.errors import InspectorError, listing
 from inspector._core.findings import Finding
 from inspector._core.progress import check_cancelled, watching
 from inspector._model.model import Model
-from inspector._runtime.options import Runtime
+from inspector._runtime.options import Runtime, is_plain, plain_runtime
 
 # The first samples show what each output holds and how widely it spreads. They are held in memory together.
 _FIRST_CASES, _FIRST_BYTES = 16, 2**25
@@ -23,6 +24,8 @@ class Original:
     """A float model or a PyTorch module, whose outputs are named and ordered as the model's."""
 
     def __init__(self, given: Any, model: Model, runtime: Runtime) -> None:
+        # Run on the same back end, the original would share that one's faults and precision, and hide them.
+        runtime = replace(plain_runtime(runtime), optimize=True) if not is_plain(runtime) else runtime
         reference = reference_of(given, runtime, None)
         if not isinstance(reference, ModelReference | FunctionReference):
             raise InspectorError(

@@ -13,9 +13,9 @@ from inspector._accuracy.originals import Original, first_cases
 from inspector._accuracy.recovery import Recovery
 from inspector._accuracy.remedies import allowed_remedies
 from inspector._accuracy.reporting import recovery_of
-from inspector._accuracy.running import progress_bar
+from inspector._accuracy.running import Deployed, progress_bar
 from inspector._accuracy.samples import Metric, count_of
-from inspector._accuracy.search.plans import Builder, Built, Plan
+from inspector._accuracy.search.plans import Builder, Built
 from inspector._accuracy.search.search import Search
 from inspector._accuracy.search.spool import Spool
 from inspector._accuracy.search.trials import Trials
@@ -29,7 +29,7 @@ from inspector._graph.storage import raw_size
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._runtime.memory import Memory, budget_for
-from inspector._runtime.options import Runtime, plain_runtime, resolved
+from inspector._runtime.options import Runtime, is_plain, plain_runtime, resolved
 
 Family = Literal["static", "dynamic"]
 
@@ -58,7 +58,8 @@ def recover(
         max_drop: The allowed drop, in the score's own unit: 0.01 is one point of accuracy.
         without: Remedies to rule out: "float", "dynamic", "per_channel", "ranges", "smoothing", "weight_bits" and
             "16_bits". For an NPU, give ("float", "dynamic").
-        runtime: Where the models are scored and timed. The optimiser is on by default.
+        runtime: Where the models are scored and timed. The optimiser is on by default. The original's own answers
+            come from onnxruntime's CPU.
         memory: "low", "mid", "full" or a number of bytes, for the samples and tensors. More go to a temporary file.
 
     Example:
@@ -100,16 +101,17 @@ def _recovered(
     remedies, budget, runtime = allowed_remedies(without), budget_for(memory).store, resolved(runtime, optimize=True)
     model = load(model)
     original = _float_original(original, model)
-    with progress_bar(), Original(original, model, runtime) as source:
+    with progress_bar(), Original(original, model, runtime) as source, Deployed(original, runtime) as on_runtime:
         assert source.deployed
+        timed = source.deployed if is_plain(runtime) else on_runtime
         # The samples and the tensors of the layers share the budget.
         budget = None if budget is None else budget // 2
         spool = Spool(source.deployed, model.outputs, budget)
         judge = _read(samples, source, model, metric, spool)
-        trials = Trials(spool, judge, source.deployed, runtime, float(max_drop), budget)
+        trials = Trials(spool, judge, timed, runtime, float(max_drop), budget)
         # The quantiser takes only initializers for weights. Folding them first gives all candidates the same nodes.
         folded = apply_edits(original, [Edit("fold_constants")])
-        given = trials.measured(Plan("given"), Built(model, folded), wholly=True)
+        given = trials.given(Built(model, folded))
         notes = list(source.findings)
         try:
             damage = trials.damage(given)

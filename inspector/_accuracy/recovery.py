@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -41,6 +42,11 @@ class ModelRow(NamedTuple):
     met: bool
     chosen: bool
     changes: str
+
+
+def time_text(seconds: float) -> str:
+    """Infinite stands for a model that the runtime does not run as a whole."""
+    return f"{1e3 * seconds:,.4g} ms" if math.isfinite(seconds) else "not measured"
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -112,9 +118,9 @@ class Recovery:
     def to_dict(self) -> dict[str, Any]:
         """In JSON's types. The settings give onnxruntime's enums by name."""
         names = ("met", "summary", "max_drop", "evaluation", "before", "edits", "quantizer", "nodes_to_exclude")
-        tables = {"layers": self._layers, "models": self._models}
+        tables = {"layers": [row._asdict() for row in self._layers], "models": [row._asdict() for row in self._models]}
         facts = {name: getattr(self, name) for name in (*names, "findings")} | {"settings": self._settings}
-        return plain(facts | {name: [row._asdict() for row in rows] for name, rows in tables.items()})
+        return plain(facts | tables)
 
     def __repr__(self) -> str:
         return "\n".join([self.summary, *(f"  {finding}" for finding in self.findings)])

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 
 from inspector._accuracy.damage.layers import WEIGHT_INPUTS
 from inspector._accuracy.damage.measuring import Damage
-from inspector._accuracy.recovery import LayerRow, ModelRow, Recovery
+from inspector._accuracy.recovery import LayerRow, ModelRow, Recovery, time_text
 from inspector._accuracy.search.search import Search
 from inspector._accuracy.search.trials import Candidate, Trials, file_bytes
 from inspector._core.errors import counted
@@ -36,7 +36,7 @@ def recovery_of(
             0.0,
             trials.original_seconds,
             file_bytes(original),
-            best.scores.count,
+            best.scores.samples,
             True,
             False,
             "float",
@@ -48,7 +48,7 @@ def recovery_of(
         models.append(ModelRow(name, *figures, plan == best.plan, str(plan)))
     layers = tuple(_layer_row(each, best) for each in damages)
     warnings = _warnings(best, trials)
-    findings = (*warnings, *_reasons(layers), *evaluation.findings, *notes, *search.findings)
+    findings = (*warnings, *_reasons(layers), *evaluation.findings, *_untimed(given), *notes, *search.findings)
     histograms = {each.layer.name: each.reason.histogram for each in damages if each.reason and each.reason.histogram}
     nodes = {
         node.name: each.damage for each in reversed(damages) for node in (*each.layer.nodes, *each.layer.originals)
@@ -122,13 +122,13 @@ def _summary(best: Candidate, trials: Trials, models: list[ModelRow], measure: s
     lines = [
         verdict,
         line(f"Score ({measure})", lambda row: f"{row.score:.4g}"),
-        line("Time", lambda row: f"{1e3 * row.seconds:,.4g} ms"),
+        line("Time", lambda row: time_text(row.seconds)),
         line("Size", lambda row: bytes_text(row.bytes)),
     ]
     if best.built.edits and (held := trials.held_out(best)):
         low, high = held.interval
         interval = f" (95% interval {low:.3g} to {high:.3g})" if math.isfinite(high - low) else ""
-        unused = f"{counted(held.count, 'sample')} that calibration and ranking did not use"
+        unused = f"{counted(held.samples, 'sample')} that calibration and ranking did not use"
         lines.append(f"On the {unused}, the drop is {held.drop:.3g}{interval}.")
     return "\n".join(lines)
 
@@ -137,27 +137,37 @@ def _warnings(best: Candidate, trials: Trials) -> Iterator[Finding]:
     scores = best.scores
     if not best.met:
         message = f"The drop is {scores.drop:.3g}, and max_drop is {trials.max_drop:g}."
-        if scores.drop <= trials.max_drop and not best.tally.is_broken:
+        if scores.drop <= trials.max_drop and math.isfinite(best.seconds) and not best.tally.is_broken:
             message += " But it is clearly larger on the samples that the search did not use."
         yield Finding(
             "goal_not_met", "error", None, f"{message} Allow a larger drop or more remedies, or use the original."
         )
     elif scores.interval[1] > trials.max_drop:
         message = (
-            f"With {counted(scores.count, 'sample')}, the true drop could be as large as {scores.interval[1]:.3g}."
+            f"With {counted(scores.samples, 'sample')}, the true drop could be as large as {scores.interval[1]:.3g}."
         )
         yield Finding("wide_interval", "info", None, f"{message} Check the model with oi.evaluate on more samples.")
-    if best.seconds > trials.original_seconds:
+    if trials.original_seconds < best.seconds < math.inf:
         ratio = best.seconds / trials.original_seconds
         yield Finding(
             "slower", "info", None, f"On this runtime, the model takes {ratio:.2f} times as long as the original."
         )
+    if best.plan.family != "given" and not best.plan.reduce_range and best.plan.activations != "uint16":
+        message = (
+            "The weights use all 8 bits. On x86 CPUs without VNNI, their sums can overflow. If you deploy to such "
+            "CPUs, run oi.evaluate on one."
+        )
+        yield Finding("full_range_weights", "info", None, message)
     if best.plan.smoothed:
         message = (
             "The settings are for the smoothed float model. In your own script, apply edits[1:-1] to the original "
             "with an oi.Editor, and quantise that."
         )
         yield Finding("smoothed", "info", None, message)
+
+
+def _untimed(given: Candidate) -> Iterator[Finding]:
+    return (finding for finding in given.findings if finding.rule == "not_timed")
 
 
 def _reasons(layers: Sequence[LayerRow]) -> Iterator[Finding]:

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from typing import Any
 
-from onnx import TensorProto
+from onnx import TensorProto, defs
 
 from inspector._core.errors import InspectorError, listing, unknown
 from inspector._edit.attributes import names_in
@@ -111,7 +111,7 @@ def _operators(document: Document, op_types: Any) -> list[str]:
     present = {node.op for node in document.nodes.values()}
     names = list(names_in(op_types, "operator"))
     for name in names:
-        if name not in present and name not in operator_names("", None):
+        if name not in present and name not in operator_names("", defs.onnx_opset_version()):
             raise unknown("operator", name, sorted(present))
     return names
 

@@ -9,10 +9,9 @@ import numpy as np
 
 from inspector._accuracy.damage.reasons import Histogram
 from inspector._accuracy.evaluation import Evaluation
-from inspector._accuracy.recovery import Recovery
+from inspector._accuracy.recovery import Recovery, time_text
 from inspector._core import display
 from inspector._graph.types import bytes_text
-from inspector._profile.units import seconds_text
 from inspector._views.figure import BLUE, ORANGE, axes
 from inspector._views.html import Html, badge, card, details, findings_list, frame_table, paragraph
 
@@ -32,7 +31,7 @@ def evaluation_html(result: Evaluation) -> Html:
 @display.html_for(Recovery)
 def recovery_html(result: Recovery) -> Html:
     layers, models = result.to_frame(), result.models()
-    models = models.assign(seconds=models["seconds"].map(seconds_text), bytes=models["bytes"].map(bytes_text))
+    models = models.assign(seconds=models["seconds"].map(time_text), bytes=models["bytes"].map(bytes_text))
     models = models.rename(columns={"seconds": "time", "bytes": "size"})
     return card(
         paragraph(badge("met", "good") if result.met else badge("not met", "bad"), " ", result.summary),

@@ -1,3 +1,4 @@
+import importlib.util
 import json
 import threading
 import weakref
@@ -173,3 +174,25 @@ def test_scores_just_below_one_are_not_taken_for_counts_of_right_answers():
     cosines = 1 - np.linspace(1e-7, 9e-7, 24)
     assert drop_interval(cosines, np.ones(24), np.ones(24))[1] < 1e-6
     assert drop_interval(np.ones(24), np.ones(24), np.ones(24))[1] > 0.1
+
+
+def test_what_another_runtime_loses_counts_to_the_drop():
+    def load(path):
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path)
+        return lambda feeds: session.run(None, {"x": feeds["x"].round()})
+
+    x = np.concatenate([sample["x"] for sample in SAMPLES])
+    same = run(ORIGINAL, {"x": x.round()})[0].argmax(1) == run(ORIGINAL, {"x": x})[0].argmax(1)
+    result = oi.evaluate(ORIGINAL, ORIGINAL, SAMPLES, runtime=oi.Runtime(backend=load))
+    assert result.score == pytest.approx(same.mean()) and result.drop > 0.05
+
+
+@pytest.mark.parametrize(("backend", "package"), [("openvino", "openvino"), ("opencv", "cv2")])
+def test_other_back_ends_give_onnxruntimes_score(backend, package):
+    if not importlib.util.find_spec(package):  # importing openvino here would start its telemetry
+        pytest.skip(f"this needs {package}")
+    config = {"INFERENCE_PRECISION_HINT": "f32"} if backend == "openvino" else {}
+    result = oi.evaluate(NOISY, ORIGINAL, SAMPLES, runtime=oi.Runtime(backend=backend, config=config))
+    assert result.score == oi.evaluate(NOISY, ORIGINAL, SAMPLES).score < 1

@@ -160,3 +160,21 @@ def test_it_can_be_cancelled(recovered):
 def test_bad_arguments(changed, message):
     with pytest.raises(oi.InspectorError, match=message):
         oi.recover(**{"model": mlp(), "original": mlp(), "samples": SAMPLES, **changed})
+
+
+def test_a_runtime_that_refuses_the_float_model_still_times_the_others(recovered):
+    def load(path):
+        import onnx
+        import onnxruntime
+
+        if not any(node.op_type == "DequantizeLinear" for node in onnx.load(path).graph.node):
+            raise ValueError("integers only")
+        session = onnxruntime.InferenceSession(path)
+        return lambda feeds: session.run(None, feeds)
+
+    model, original, _ = recovered
+    runtime = oi.Runtime(backend=load)
+    better = oi.recover(model, original, SAMPLES, max_drop=0.2, without=["float", "dynamic"], runtime=runtime)
+    assert better.met and "not measured in float" in better.summary and "not measured" in better._repr_html_()
+    assert np.isfinite(better.models().seconds).tolist() == [False] + [True] * (len(better.models()) - 1)
+    assert json.dumps(better.to_dict(), allow_nan=False) and better.plot_models(Figure().subplots()).collections

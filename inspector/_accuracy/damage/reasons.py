@@ -352,7 +352,7 @@ def _has_float16(evidence: Evidence) -> bool:
 
 
 def _in_float16(evidence: Evidence, tensors: list[_Tensor]) -> Reason:
-    places = [(tensor, tensor.title, tensor.flat) for tensor in tensors]
+    places: list[tuple[_Tensor | None, str, np.ndarray]] = [(tensor, tensor.title, tensor.flat) for tensor in tensors]
     places += [(None, f"Its constant {name!r}", values) for name, values in evidence.constants()]
     reaches = [(float(np.abs(v[np.isfinite(v)]).max(initial=0)), tensor, title) for tensor, title, v in places]
     if evidence.errors.relative > _FLOAT16_ROUNDING / 100 or not tensors:

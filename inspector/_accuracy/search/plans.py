@@ -31,7 +31,7 @@ _SUPPORTED = frozenset(
     Sigmoid Slice Softmax Split Squeeze Transpose Unsqueeze Where
     """.split()  # noqa: SIM905
 )
-_ACTIVATIONS = {TensorProto.INT8: "int8", TensorProto.UINT16: "uint16", TensorProto.INT16: "uint16"}
+_ACTIVATIONS: dict[int, str] = {TensorProto.INT8: "int8", TensorProto.UINT16: "uint16", TensorProto.INT16: "uint16"}
 
 
 @dataclass(frozen=True)
@@ -118,7 +118,11 @@ class Builder:
             ranges = self._ranges(model, plan, nodes)
             settings = static_options(patch.document, nodes, "minmax", plan.activations, not plan.everything, ranges)
             # Every range is given, so one sample is enough for the quantiser's own calibration.
-            recorded = {"samples": [self._samples[0]], "ranges": ranges, "activations": plan.activations}
+            recorded: dict[str, Any] = {
+                "samples": [self._samples[0]],
+                "ranges": ranges,
+                "activations": plan.activations,
+            }
             recorded["float_outputs"] = not plan.everything
         else:
             settings, recorded = dynamic_options(patch.document, nodes), {}

@@ -4,7 +4,6 @@ It starts from a few models: the given one, and the original quantised afresh in
 be the fastest, it tries the remedies that the measured reasons call for, and only then puts layers back into float.
 """
 
-import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -93,7 +92,9 @@ class Search:
 
     def _note(self, each: Candidate) -> None:
         scores, size = each.scores, file_bytes(each.built.model)
-        self.tried[each.plan] = Tried(each.plan, scores.score, scores.drop, scores.count, each.seconds, size, each.met)
+        self.tried[each.plan] = Tried(
+            each.plan, scores.score, scores.drop, scores.samples, each.seconds, size, each.met
+        )
 
     def _is_sure(self, candidate: Candidate) -> bool:
         return candidate.met and candidate.scores.interval[1] <= self._trials.max_drop

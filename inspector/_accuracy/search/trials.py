@@ -14,6 +14,7 @@ from inspector._accuracy.samples import blaming
 from inspector._accuracy.search.plans import Built, Plan
 from inspector._accuracy.search.spool import Spool
 from inspector._accuracy.tally import Judge, Tally
+from inspector._core.errors import Cancelled, InspectorError
 from inspector._core.findings import Finding
 from inspector._core.progress import report
 from inspector._graph.storage import stored_tensors
@@ -33,7 +34,7 @@ _TIMED_SAMPLES, _TIMING_ROUNDS, _TIMING_SECONDS = 2, 3, 0.02
 class Scores(NamedTuple):
     """Over some of the samples."""
 
-    count: int
+    samples: int
     score: float
     drop: float
     interval: tuple[float, float]
@@ -53,7 +54,7 @@ class Candidate:
     plan: Plan
     built: Built
     tally: Tally
-    seconds: float = math.nan
+    seconds: float = math.inf  # infinite where the runtime does not run it as a whole
     divergence: float = math.nan  # on the search samples, which every candidate has seen
     met: bool = False
     findings: tuple[Finding, ...] = ()
@@ -77,22 +78,39 @@ class Trials:
         )
         self._used = set(self._searched)
         self._timed = [spool.feeds(index) for index in _spread(self._searched, _TIMED_SAMPLES)]
-        self.original_seconds = float(np.mean([original.least_seconds(feeds, 3) for feeds in self._timed]))
+        try:
+            self.original_seconds = float(np.mean([original.least_seconds(feeds, 3) for feeds in self._timed]))
+        except Cancelled:
+            raise
+        except InspectorError:  # hardware for integers may refuse the float model
+            self.original_seconds = math.inf
 
     @property
     def calibration(self) -> Sequence[Any]:
         return _Feeds(self._spool, _spread(self._searched, _MOST_CALIBRATED))
 
-    def measured(self, plan: Plan, built: Built, *, wholly: bool = False) -> Candidate:
-        """Unless `wholly`, a candidate that clearly fails on the search samples sees no others."""
+    def given(self, built: Built) -> Candidate:
+        """The user's model, on all samples. A runtime that takes it only in pieces may still take a fresh one."""
+        candidate = Candidate(Plan("given"), built, Tally(built.model, self._judge))
+        with Deployed(built.model, self._runtime) as deployed:
+            self._search(candidate, deployed)
+            try:
+                candidate.seconds = self._seconds(deployed)
+            except Cancelled:
+                raise
+            except InspectorError as error:
+                candidate.findings += (Finding("not_timed", "warning", None, f"The given model has no time. {error}"),)
+            self._finish(candidate, deployed)
+        return candidate
+
+    def measured(self, plan: Plan, built: Built) -> Candidate:
+        """A candidate that clearly fails on the search samples sees no others."""
         candidate = Candidate(plan, built, Tally(built.model, self._judge))
         with Deployed(built.model, self._runtime) as deployed:
-            self._score(candidate, deployed, self._searched)
-            scores = candidate.scores
-            candidate.divergence = scores.divergence
-            if wholly or not (candidate.tally.is_broken or scores.interval[0] > self.max_drop):
-                self._finish(candidate, deployed)
             candidate.seconds = self._seconds(deployed)
+            self._search(candidate, deployed)
+            if not (candidate.tally.is_broken or candidate.scores.interval[0] > self.max_drop):
+                self._finish(candidate, deployed)
         return candidate
 
     def finish(self, candidate: Candidate) -> None:
@@ -129,15 +147,22 @@ class Trials:
             candidate.tally.add(case, outputs, self._spool.reference_score(index))
         candidate.findings = (*candidate.findings, *deployed.findings)
 
+    def _search(self, candidate: Candidate, deployed: Deployed) -> None:
+        self._score(candidate, deployed, self._searched)
+        candidate.divergence = candidate.scores.divergence
+
     def _finish(self, candidate: Candidate, deployed: Deployed) -> None:
         seen = set(candidate.tally.samples[:, 0].astype(int).tolist())
         self._score(candidate, deployed, [index for index in range(len(self._spool)) if index not in seen])
         held_out = self.held_out(candidate)
         is_confirmed = held_out is None or held_out.interval[0] <= self.max_drop
-        candidate.met = candidate.scores.drop <= self.max_drop and is_confirmed and not candidate.tally.is_broken
+        is_usable = math.isfinite(candidate.seconds) and not candidate.tally.is_broken
+        candidate.met = candidate.scores.drop <= self.max_drop and is_confirmed and is_usable
 
     def _seconds(self, deployed: Deployed) -> float:
         """In turns with the original, and as a share of its time, so that a machine that gets busier slows both."""
+        if math.isinf(self.original_seconds):
+            return float(np.mean([deployed.least_seconds(feeds, 2 * _TIMING_ROUNDS) for feeds in self._timed]))
         runs = int(np.clip(_TIMING_SECONDS / max(self.original_seconds, 1e-9), 2, 50))
         least = np.full((len(self._timed), 2), np.inf)
         for _ in range(_TIMING_ROUNDS):
