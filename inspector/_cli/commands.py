@@ -20,6 +20,8 @@ from inspector._lint.refusals import refusals
 from inspector._model.access import nodes_of
 from inspector._model.model import Model
 
+_STEP_WIDTH = 300
+
 
 def show(model: Model, options: Namespace) -> Outcome:
     lists = {}
@@ -92,7 +94,7 @@ def edit(model: Model, options: Namespace) -> Outcome:
         script=options.save_script and write_atomically(options.save_script, editor.to_script()),
     )
     unsaved = not options.output and "The model was not saved: give -o OUT."
-    steps = "\n".join(f"{number}. {step!r}" for number, step in enumerate(editor.edits, 1))
+    steps = "\n".join(f"{number}. {_shortened(repr(step))}" for number, step in enumerate(editor.edits, 1))
     return Outcome(
         lambda: paragraphs(steps, movement, *_findings(refused, options.rows), saved, unsaved),
         lambda: {"edits": editor.edits, "summary": movement, "drift": drift, "findings": refused} | saved.facts,
@@ -135,3 +137,8 @@ def _findings(findings: Sequence[Finding], per_rule: int) -> list[str]:
             texts.append(f"{finding.severity} [{finding.rule}]\n{textwrap.indent(finding.message + fix, '  ')}")
     hidden = len(findings) - len(texts)
     return [*texts, f"and {hidden:,} more (--rows 0 shows all)"] if hidden else texts
+
+
+def _shortened(step: str) -> str:
+    """A quantisation lists the range of every tensor."""
+    return step if len(step) <= _STEP_WIDTH else f"{step[: _STEP_WIDTH - 3]}..."

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import inspector as oi
+from inspector._cli.hints import options_for
 from inspector._cli.saving import Saved
 from inspector._cli.scripts import resolved_reference
 from inspector._cli.terminal import CANNOT_RUN, FINE, FOUND, Outcome, code_for, paragraphs, records, table
@@ -18,7 +19,7 @@ from inspector._cli.values import (
     is_one_sample,
     opened_model,
 )
-from inspector._compare.measure.outputs import MAIN_COLUMNS
+from inspector._compare.access import shown_outputs
 from inspector._compare.result import Comparison
 from inspector._files.atomic import user_path
 from inspector._model.model import Model
@@ -53,7 +54,8 @@ def report(model: Model, options: Namespace) -> Outcome:
     saved = Saved(report=result.save(options.report))
     comparison = result.comparison
     code = code_for(result.findings, "warning") if comparison is None else _VERDICT_CODES[comparison.verdict]
-    return Outcome(lambda: paragraphs(repr(result), saved), lambda: result.to_dict() | saved.facts, code)
+    diagnosis = comparison is not None and repr(comparison)
+    return Outcome(lambda: paragraphs(diagnosis, repr(result), saved), lambda: result.to_dict() | saved.facts, code)
 
 
 def _diagnosis(
@@ -70,8 +72,8 @@ def _diagnosis(
 
     def text() -> str:
         layers = options.layers and table(result.layers())
-        outputs = table(result.outputs().filter(MAIN_COLUMNS))
-        return paragraphs(headline(), outputs, layers, repair and repair.summary, saved)
+        outputs = table(shown_outputs(result))
+        return paragraphs(headline(), outputs, layers, repair and repair.summary, saved, options_for(repr(result)))
 
     def facts() -> dict[str, Any]:
         layers = {"layers": records(result.layers())} if options.layers else {}

@@ -6,23 +6,11 @@ import traceback
 from collections.abc import Sequence
 from importlib import import_module
 
+from inspector._cli.hints import options_for
 from inspector._cli.parser import parse
 from inspector._cli.terminal import CANNOT_RUN, INTERRUPTED, Outcome, json_text, output_to_stderr, progress, say
 from inspector._core.errors import InspectorError
 
-# Messages are written for Python, and name its arguments.
-_OPTIONS = {
-    "dims=": "--dim AXIS=SIZE",
-    "shapes=": "--shape INPUT=1x3x224x224",
-    "data_folder=": "--data-folder FOLDER",
-    "`inputs`": "--inputs FILE",
-    "timeout=": "--timeout SECONDS",
-    "outputs=": "--outputs OUTPUT=KEY",
-    "steps=": "--steps N",
-    "config=": "--config KEY=VALUE",
-    "python=": "--python PATH",
-    "without=": "--without REMEDY",
-}
 _MODULES = {
     **dict.fromkeys(("compare", "sweep", "report"), "comparing"),
     **dict.fromkeys(("evaluate", "recover"), "accuracy"),
@@ -38,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         say("Interrupted.", sys.stderr)
         return INTERRUPTED
     except InspectorError as error:
-        message = _with_options(str(error))
+        message = f"{error} {options_for(str(error))}".rstrip()
     except MemoryError:
         message = "There is not enough memory. Try smaller inputs, or --memory low."
     except Exception as error:  # Python's own exit code would be 1, which CI reads as a mismatch
@@ -48,12 +36,6 @@ def main(argv: Sequence[str] | None = None) -> int:
     if "--json" in arguments:
         say(json_text({"error": message}), sys.stdout)
     return CANNOT_RUN
-
-
-def _with_options(message: str) -> str:
-    is_edit = "set_input_shapes(" in message  # --do spells it as Python does
-    named = [f"{word} is {option}" for word, option in _OPTIONS.items() if word in message]
-    return f"{message} On the command line, {' and '.join(named)}." if named and not is_edit else message
 
 
 def _run(arguments: list[str]) -> int:

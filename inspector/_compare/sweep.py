@@ -72,7 +72,7 @@ class Sweep:
         counts = ", ".join(f"{verdicts.count(verdict)} {verdict}" for verdict in _VERDICTS if verdict in verdicts)
         shown = [f"{name!r} {shape_text(shape)}" for name, shape in self._worst_shapes.items()]
         shapes = ", ".join(shown[:6]) + f" and {len(shown) - 6:,} more" * (len(shown) > 6)
-        return f"Samples: {counts}. The worst has {shapes}.\n{self.worst.summary}"
+        return f"Samples: {counts}. The worst has {shapes}. {self.worst.summary}"
 
     def to_frame(self) -> pd.DataFrame:
         """One row per sample."""

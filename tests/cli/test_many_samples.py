@@ -1,5 +1,6 @@
 """sweep, evaluate and recover, and the options that choose outputs and runtimes."""
 
+import itertools
 import sys
 from pathlib import Path
 
@@ -55,6 +56,43 @@ def test_outputs_are_paired_as_told(cli):
     onnx.save(parse("g (float[3] x) => (float[3] a, float[3] b) { a = Abs(x) b = Neg(x) }"), "two.onnx")
     assert cli("compare two.onnx helpers.py:swapped --outputs a=1,b=0").startswith("match")
     assert cli("compare two.onnx helpers.py:swapped --outputs a=0 --outputs b=1", code=1).startswith("mismatch")
+
+
+@pytest.mark.parametrize("command", ["compare", "sweep", "report"])
+def test_the_first_line_names_an_output_that_was_not_compared(command, cli):
+    onnx.save(parse("g (float[3] x) => (float[3] a, float[3] b) { a = Abs(x) b = Neg(x) }"), "two.onnx")
+    onnx.save(parse("g (float[3] x) => (float[3] a) { a = Abs(x) }"), "one.onnx")
+    assert "Not compared: the reference's 'b'" in cli(f"{command} one.onnx two.onnx").splitlines()[0]
+    out = cli(f"{command} two.onnx one.onnx")
+    assert "Not compared: the model's 'b'" in out.splitlines()[0]
+    assert command == "report" or "--outputs OUTPUT=KEY" in out
+
+
+def test_the_tolerance_in_the_table_passes_as_printed(cli):
+    lines = cli("compare wrong.onnx net.onnx -i x.npy", code=1).splitlines()
+    titles, row = next(pair for pair in itertools.pairwise(lines) if pair[0].startswith("output "))
+    printed = row[: titles.index("min_atol") + len("min_atol")].split()[-1]
+    cli(f"compare wrong.onnx net.onnx -i x.npy --rtol 0 --atol {printed}")
+
+
+def test_recover_saves_a_model_that_evaluate_accepts_and_a_recipe_for_it(cli):
+    editor = oi.Editor("net.onnx")
+    editor.quantize(samples=[weights(4, 32) / 100])  # so the real samples are clipped
+    editor.save("int8.onnx")
+    scoring = "net.onnx --samples samples --max-drop 0.1"
+    cli(f"evaluate int8.onnx {scoring}", code=1)
+    assert cli(f"recover int8.onnx {scoring} -o better.onnx --save-recipe r.json --json")["met"]
+    cli(f"evaluate better.onnx {scoring}")
+    cli("edit int8.onnx --recipe r.json --no-run -o replayed.onnx")
+    cli("diff better.onnx replayed.onnx")
+
+
+def test_recover_exits_1_if_no_model_is_good_enough(cli):
+    editor = oi.Editor("net.onnx")
+    editor.quantize(samples=[weights(4, 32) / 100])
+    editor.save("int8.onnx")
+    line = "recover int8.onnx net.onnx -i samples --metric values --max-drop 0 --without float --json"
+    assert not cli(line, code=1)["met"]
 
 
 def test_evaluate_exits_1_past_the_drop(cli):
