@@ -1,13 +1,23 @@
+import warnings
+
 import pytest
 import torch
 
 import inspector as oi
+from inspector._compare.search.search import ProposerWarning
 from tests.compare.cases._case import export
 
 
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture(autouse=True)
+def _no_bugs_in_proposers():
+    with warnings.catch_warnings():
+        warnings.simplefilter("error", ProposerWarning)
+        yield
 
 
 @pytest.fixture

@@ -3,6 +3,8 @@
 import importlib
 import json
 import pkgutil
+from itertools import islice
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -13,12 +15,12 @@ import pytest
 from onnx.numpy_helper import to_array
 
 import inspector as oi
-from benchmarks.diagnosis import scores
-from benchmarks.injector import anonymous
+from benchmarks.injector import anonymous, faults
 from tests.compare import cases, networks
 from tests.compare.support import answer, edited, node_of
 
 CASES = [module.name for module in pkgutil.iter_modules(cases.__path__) if not module.name.startswith("_")]
+PINNED = json.loads((Path(__file__).parent / "fixtures" / "pinned.json").read_text())
 
 
 def reproduces(folder):
@@ -35,8 +37,10 @@ def reproduces(folder):
 
 @pytest.mark.parametrize("name", CASES)
 def test_case(name, tmp_path):
-    case = importlib.import_module(f"{cases.__name__}.{name}").build(tmp_path)
+    source = importlib.import_module(f"{cases.__name__}.{name}")
+    case = source.build(tmp_path)
     result = oi.compare(case.path, case.module, case.args)
+    assert result.culprit == PINNED["cases"].get(name, result.culprit)
     assert (result.verdict, result.cause) == (case.verdict, case.cause)
     assert result.culprit in (case.culprits or {None})
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["cause"] == case.cause
@@ -45,10 +49,12 @@ def test_case(name, tmp_path):
         assert "mismatch" not in set(result.layers()["status"])
     else:
         assert [finding.rule for finding in result.findings] == [case.cause]
-    if case.fix:
+        assert (result.experiments()["outcome"] == "confirmed").any()
+    if case.fix or getattr(source, "REPAIRABLE", False) or name in PINNED["repaired"]:
         repair = oi.repair(result)
         assert repair.fixed
-        assert repair.edits == (oi.Edit("set_attributes", (result.culprit,), case.fix),)
+        assert not case.fix or repair.edits == (oi.Edit("set_attributes", (result.culprit,), case.fix),)
+        assert oi.compare(repair.model.save(tmp_path / "repaired.onnx"), case.module, case.args).verdict == "match"
     if result.culprit:
         folder = result.save_reproducer(tmp_path / "reproducer")
         assert reproduces(folder)
@@ -59,10 +65,13 @@ def test_case(name, tmp_path):
 @pytest.mark.parametrize(("name", "opset"), [("segmenter", 18), ("decoder", 18), ("listener", 14), ("encoder", 14)])
 def test_seeded_faults_are_found_without_names(name, opset, exported):
     module, args = networks.build(name)
-    rows = list(scores(anonymous(exported(module, args, opset=opset)), module, args, count=8, seed=3))
-    assert sum(row["node"] for row in rows) >= 7
-    assert sum(row["cause"] for row in rows) >= 7
-    assert sum(row["repaired"] for row in rows) >= 7
+    healthy = oi.compare(anonymous(exported(module, args, opset=opset)), module, args)
+    assert (healthy.verdict, healthy.findings) == ("match", ())
+    results = (
+        result for fault in faults(healthy.model, 3) if (result := healthy.rerun(fault.model)).verdict != "match"
+    )
+    found = [[*answer(result), oi.repair(result).fixed] for result in islice(results, len(PINNED[name]))]
+    assert found == PINNED[name]
 
 
 @pytest.mark.parametrize("simplify", [lambda proto: onnxsim.simplify(proto)[0], onnxslim.slim], ids=["sim", "slim"])

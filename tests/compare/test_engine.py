@@ -1,0 +1,92 @@
+"""The engine, its list of experiments, and what a hypothesis has to provide."""
+
+import ast
+import inspect
+import subprocess
+import sys
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+import inspector as oi
+from inspector._compare.diagnose import engine
+from inspector._compare.diagnose.explanation import Proof, Stage, Strength
+from inspector._compare.search import search
+from inspector._compare.search.candidates.registry import Source, proposers
+from tests.compare.support import Lambda, answer
+from tests.support import parse
+
+SOFTMAX = parse("g (float[3,4] x) => (float[3,4] y) { [scores] y = Softmax<axis=0>(x) }")
+X = np.random.default_rng(0).standard_normal((3, 4)).astype(np.float32)
+
+
+def wrong_axis():
+    return oi.compare(SOFTMAX, Lambda(lambda m, x: x.softmax(1)), X)
+
+
+def test_experiments_show_what_was_tried_and_what_came_of_it():
+    confirmed = wrong_axis().experiments().query("outcome == 'confirmed'").iloc[0]
+    assert (confirmed.hypothesis, confirmed.node, confirmed.change) == ("attribute", "scores", "set axis=1")
+    assert confirmed.error_before > 0.1 > 1e-6 > confirmed.error_after
+    assert oi.compare(SOFTMAX, Lambda(lambda m, x: x.softmax(0)), X).experiments().empty
+
+
+def test_an_unknown_says_what_was_ruled_out():
+    result = oi.compare(SOFTMAX, X**2, X)
+    assert result.cause == "unknown"
+    table = result.experiments()
+    assert set(table["outcome"]) == {"ruled out"}
+    assert f"attribute ({(table['hypothesis'] == 'attribute').sum()} experiment" in result.summary
+
+
+def hypothesis(cause, stage, **facts):
+    return SimpleNamespace(
+        STAGE=stage, test=lambda case: Proof(cause=cause, **facts), explain=lambda case, proof: cause
+    )
+
+
+@pytest.mark.parametrize(
+    ("winner", "loser"),
+    [
+        ({"stage": Stage.CALL, "strength": Strength.OBSERVED}, {"stage": Stage.NODE}),
+        ({"stage": Stage.NODE, "size": 9}, {"stage": Stage.NODE, "strength": Strength.HELPS}),
+        ({"stage": Stage.NODE, "size": 9}, {"stage": Stage.NODE, "left": 0.5}),
+        ({"stage": Stage.NODE, "size": 1}, {"stage": Stage.NODE, "size": 2}),
+    ],
+    ids=["earlier stage", "stronger proof", "less error left", "smaller change"],
+)
+def test_the_best_proof_wins_in_any_order(winner, loser, monkeypatch):
+    both = [hypothesis("layout", **winner), hypothesis("weights", **loser)]
+    for order in (both, both[::-1]):
+        monkeypatch.setattr(engine, "all_hypotheses", order.copy)
+        assert wrong_axis().cause == "layout"
+
+
+@pytest.mark.parametrize("module", engine.all_hypotheses(), ids=lambda module: module.__name__.rpartition(".")[2])
+def test_no_hypothesis_knows_another(module):
+    imports = (
+        node.module for node in ast.walk(ast.parse(inspect.getsource(module))) if isinstance(node, ast.ImportFrom)
+    )
+    assert not [name for name in imports if "hypotheses" in name]
+    assert isinstance(module.STAGE, Stage)
+
+
+def test_the_order_of_trials_does_not_depend_on_what_was_imported_first():
+    script = (
+        "import inspector._compare.search.candidates.weights, inspector._compare.search.candidates.registry as r;"
+        "print(*(function.__name__ for _, function in r.proposers()))"
+    )
+    names = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True).stdout.split()
+    assert names == [function.__name__ for _, function in proposers()]
+
+
+def test_a_bug_in_a_proposer_is_reported_and_costs_only_its_changes(monkeypatch):
+    def broken(pairing, suspect):
+        yield torch.Size + 1
+
+    monkeypatch.setattr(search, "proposers", lambda: [(Source.COPIED, broken), *proposers()])
+    with pytest.warns(search.ProposerWarning, match="broken failed on Softmax 'scores' with TypeError"):
+        assert answer(result := wrong_axis()) == ("mismatch", "scores", "attribute")
+    assert "not run" in set(result.experiments()["outcome"])

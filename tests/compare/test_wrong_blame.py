@@ -1,0 +1,116 @@
+"""Correct nodes that must not be blamed, and causes that need their proof."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+import inspector as oi
+from tests.compare.cases._case import convs, mlp
+from tests.compare.support import Lambda, answer, edited, node_of
+
+
+def test_a_sigmoid_of_very_negative_logits_is_no_exp(exported):
+    module, x = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Sigmoid()).eval(), torch.randn(1, 3, 8, 8)
+    nn.init.constant_(module[0].bias, -15)
+    model = exported(module, (x,))
+    assert oi.compare(model, module, x).verdict == "match"
+    strict = oi.compare(model, module, x, rtol=1e-4, atol=0)
+    assert answer(strict) == ("mismatch", None, "rounding")
+    assert oi.repair(strict).edits == ()
+
+
+class Swallowing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.net = mlp(4, 4)
+
+    def forward(self, x, mask=None, **kwargs):
+        return self.net(x if mask is None else x * mask)
+
+
+def test_an_input_that_the_module_swallows_blames_no_node(exported):
+    module, x, mask = Swallowing().eval(), torch.randn(3, 4), torch.ones(3, 4).tril()
+    model = exported(module, (x, mask), input_names=["x", "padding"])
+    result = oi.compare(model, module, {"x": x, "padding": mask})
+    assert answer(result) == ("mismatch", None, "unknown")
+    assert "'padding'" in result.findings[0].message
+    repair = oi.repair(result)
+    assert (repair.fixed, repair.edits) == (False, ())
+    assert oi.compare(model, module, {"x": x, "padding": torch.ones(3, 4)}).verdict == "match"
+
+
+def with_free_length(exported, module, x):
+    return exported(module, (x,), input_names=["x"], dynamic_axes={"x": {0: "length"}})
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [lambda x: x.softmax(1) * 0 + x.flip(0), lambda x: x.cumsum(0), lambda x: x * x.sum(0) / x, lambda x: x.sort(0)[0]],
+    ids=["flip", "cumsum", "sum", "sort"],
+)
+def test_a_fault_that_vanishes_at_size_1_is_no_frozen_size(wrong, exported):
+    net, x = mlp(4, 4), torch.randn(6, 4)
+    model = with_free_length(exported, Lambda(lambda m, x: wrong(m.net(x)).exp(), net=net), x)
+    reference = Lambda(lambda m, x: m.net(x).exp(), net=net)
+    assert oi.compare(model, reference, x[:1]).verdict == "match"
+    assert oi.compare(model, reference, x).cause == "operator"
+
+
+def test_made_up_inputs_that_do_not_fit_each_other_are_no_frozen_size(exported):
+    module = Lambda(lambda m, x, mask: x[: mask.sum()].sum(0) + x[mask.nonzero()[:, 0]].mean(0))
+    args, axes = (torch.randn(5, 3), torch.ones(5, dtype=torch.int64)), {"x": {0: "rows"}, "mask": {0: "places"}}
+    model = exported(module, args, input_names=["x", "mask"], dynamic_axes=axes)
+    assert oi.compare(model, module).cause in ("none", "unknown")
+
+
+@pytest.mark.parametrize(("traced", "given"), [(19, 23), (19, 30), (7, 11)])
+def test_a_loop_unrolled_at_any_length(traced, given, exported):
+    def recurrent(m, x):
+        state = torch.zeros(4)
+        for step in range(int(x.shape[0])):
+            state = m.cell(state + x[step])
+        return state
+
+    module = Lambda(recurrent, cell=mlp(4, 4))
+    result = oi.compare(with_free_length(exported, module, torch.randn(traced, 4)), module, torch.randn(given, 4))
+    assert result.cause == "traced_constant"
+    assert f"length={traced}" in result.summary
+
+
+def test_the_advice_does_not_depend_on_an_inputs_name(exported):
+    module = Lambda(lambda m, x: m.net(x) / float(x.shape[0]), net=mlp(4, 4))
+    summaries = []
+    for name in ("x", "input_values"):
+        model = exported(
+            module, (torch.randn(5, 4),), input_names=[name], output_names=["y"], dynamic_axes={name: {0: "n"}}
+        )
+        summaries.append(oi.compare(model, module, torch.ones(8, 4)).summary)
+    assert summaries[0] == summaries[1]
+    assert "kept a size" in summaries[0]
+
+
+def test_a_wrong_divisor_is_not_blamed_on_the_product_before_it(exported):
+    def network(divisor):
+        return Lambda(lambda m, x: F.avg_pool2d(m.net(x) * 0.5, 2, divisor_override=divisor).tanh(), net=net)
+
+    net, x = convs(2, 3), torch.randn(1, 2, 8, 8)
+    model = exported(network(None), (x,))
+    result = oi.compare(model, network(3), x)
+    assert answer(result) == ("mismatch", node_of(model, "AveragePool"), "operator")
+    assert oi.repair(result).fixed
+
+
+def test_two_bad_outputs_are_each_explained(exported):
+    module = Lambda(lambda m, x: (m.a(x).softmax(-1), F.leaky_relu(m.b(x), 0.3)), a=nn.Linear(4, 4), b=nn.Linear(4, 4))
+    model = exported(module, (x := torch.randn(4, 4),), output_names=["first", "second"])
+    softmax, relu = node_of(model, "Softmax"), node_of(model, "LeakyRelu")
+    model = edited(edited(model, "set_attributes", softmax, axis=0), "set_attributes", relu, alpha=3.0)
+    result = oi.compare(model, module, x)
+    assert [(finding.node, finding.rule) for finding in result.findings] == [
+        (relu, "attribute"),
+        (softmax, "attribute"),
+    ]
+    places = [result.summary.index(word) for word in ("'second'", relu, "'first'", softmax)]
+    assert places == sorted(places)
+    assert oi.repair(result).fixed
