@@ -83,21 +83,28 @@ def is_right(model, case, runtime):
     return not run.failure and not any(judge.departs(run.values[name], case.expected[name]) for name in case.expected)
 
 
+def outcome(case, runtime):
+    """None where onnxruntime gets the test wrong too."""
+    model = oi.load(case.model)
+    if not is_right(model, case, oi.Runtime(optimize=False)):
+        return None
+    if is_right(model, case, runtime):
+        return "right"
+    result = oi.compare(model, model, case.feeds, runtime=runtime)
+    if (result.cause, result.culprit) != ("runtime", node_tests.NODE):
+        return f"not located: {result.verdict}, {result.cause}, {result.culprit}"
+    fault = "refused" if result.verdict == "error" else "wrong"
+    repair = oi.repair(result)
+    return f"{fault}, " + ("worked around" if repair.fixed and is_right(repair.model, case, runtime) else "located")
+
+
 def nodes(backend):
-    counts, runtime = Counter(), RUNTIMES[backend]
+    counts = Counter()
     for case in node_tests.cases():
-        model = oi.load(case.model)
-        if not is_right(model, case, oi.Runtime(optimize=False)):
-            continue
-        counts["right on onnxruntime"] += 1
-        if is_right(model, case, runtime):
-            continue
-        result = oi.compare(model, model, case.feeds, runtime=runtime)
-        located = result.cause == "runtime" and any(finding.node == node_tests.NODE for finding in result.findings)
-        fixed = located and (repair := oi.repair(result)).fixed and is_right(repair.model, case, runtime)
-        counts.update({f"wrong or refused on {backend}": 1, "located": located, "worked around": fixed})
-        if not fixed:
-            print(f"{case.name}: {'located' if located else f'{result.verdict}, {result.cause}, {result.culprit}'}")
+        if found := outcome(case, RUNTIMES[backend]):
+            counts[found.partition(":")[0]] += 1
+            if "located" in found:
+                print(f"{case.name}: {found}", flush=True)
     print(dict(counts))
 
 

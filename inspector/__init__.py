@@ -4,10 +4,14 @@ This module is the whole public namespace. Each name is imported on first use, s
 it calls.
 """
 
+import os as _os
 from importlib import import_module as _import_module
 from typing import TYPE_CHECKING
 
 __version__ = "0.1.0"
+
+# onnxruntime reports its own import unless this is set first. The processes that we start inherit it.
+_os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
 
 _HOMES = {
     "Edit": "_core.edits",

@@ -36,7 +36,8 @@ def _matching(assessment: Assessment, tolerance: Tolerance, reports: Reports) ->
     worst = max(compared, key=badness, default=None)
     largest = rounded_up(worst.max_error or 0, SHOWN_DIGITS) if worst else 0
     run = f" ({worst.run})" if worst and worst.run else ""
-    text = f"{subject} {evidence.reference.title} within {tolerance}. The largest error is {largest:g}{run}."
+    where = "" if is_plain(evidence.setup.runtime) else f", as written and on {title(evidence.setup.runtime)}"
+    text = f"{subject} {evidence.reference.title} within {tolerance}{where}. The largest error is {largest:g}{run}."
     narrow = [report for report in compared if evidence.noise.at(report.output).loss]
     if narrow and not tolerance.given and (share := max(report.relative_error or 0 for report in narrow)):
         text += f" In {evidence.noise.narrowest.name}, the error is {share:.1%} of the size, and takes little away."

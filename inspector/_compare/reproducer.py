@@ -10,17 +10,23 @@ from onnx import GraphProto, ModelProto
 from onnx.numpy_helper import from_array
 
 from inspector._compare.diagnose.explanation import Explanation
+from inspector._compare.diagnose.hypotheses.other_runtime import RuntimeFault
 from inspector._compare.measure.capture import Capture
 from inspector._compare.measure.distance import nonfinite_counts
-from inspector._compare.measure.evidence import Evidence, Reports
-from inspector._compare.measure.outputs import judge
+from inspector._compare.measure.evidence import Evidence
+from inspector._compare.measure.outputs import Reports, judge
 from inspector._compare.measure.tolerance import Tolerance
+from inspector._compare.runtime_faults.bug_report import write_script
+from inspector._compare.runtime_faults.investigation import Investigation
 from inspector._core.errors import InspectorError
 from inspector._files.atomic import cannot_write, user_path, write_atomically
 from inspector._graph.document import Document
 from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.types import TensorType
 from inspector._model.model import Model
+from inspector._runtime.options import Runtime, resolved
+
+_Reproducer = tuple[Document, Mapping[str, np.ndarray], Mapping[str, np.ndarray]]  # with its inputs and right outputs
 
 
 def save_reproducer(
@@ -30,13 +36,13 @@ def save_reproducer(
         raise InspectorError("The model matches, so there is nothing to reproduce.")
     if explanation.culprit is None and (evidence.sample.refused or not explanation.suspects):
         raise InspectorError(f"No node is to blame, so no part of the model shows the fault. {explanation.message}")
-    capture, target = evidence.capture, user_path(folder)
-    nodes, expected = _failing_part(evidence, explanation, reports)
-    made = {name for node in nodes for name in node.outputs}
-    reads = [name for name in dict.fromkeys(name for node in nodes for name in node.reads) if name not in made]
-    inputs = {name: capture.values[name] for name in reads if name not in capture.fixed}
-    if not all(isinstance(value, np.ndarray) for value in inputs.values()):
-        raise InspectorError("The failing part reads a sequence or a map, which this layout cannot hold.")
+    if isinstance(explanation.proof, RuntimeFault):
+        document, inputs, expected = _refused_or_wrong_part(explanation.proof.found)
+    else:
+        document, inputs, expected = _part_of_the_graph(evidence, explanation, reports)
+    if not all(isinstance(value, np.ndarray) for value in (*inputs.values(), *expected.values())):
+        raise InspectorError("The failing part reads or makes a sequence or a map, which this layout cannot hold.")
+    target = user_path(folder)
     data = target / "test_data_set_0"
     if target.is_dir() and any(target.iterdir()):
         raise InspectorError(f"{target} is not empty. Name a new folder, so that nothing is overwritten.")
@@ -44,12 +50,41 @@ def save_reproducer(
         data.mkdir(parents=True)
     except OSError as error:
         raise cannot_write(target, error) from None
-    Model(_document(capture, nodes, reads, inputs, expected)).save(target / "model.onnx")
+    Model(document).save(target / "model.onnx")
     for kind, values in (("input", inputs), ("output", expected)):
         for number, (name, value) in enumerate(values.items()):
             write_atomically(data / f"{kind}_{number}.pb", from_array(value, name).SerializeToString())
-    write_atomically(target / "README.txt", f"Cause: {explanation.cause}\n{explanation.message}\n")
+    text = f"Cause: {explanation.cause}\n{explanation.message}\n"
+    if explanation.cause == "runtime":
+        text += "\n" + write_script(target, inputs, expected, *_runtime_and_tolerance(evidence, explanation))
+    write_atomically(target / "README.txt", text)
     return target
+
+
+def _refused_or_wrong_part(found: Investigation) -> _Reproducer:
+    """The part that the search ended with. It is declared as it was run, since the fault may depend on that."""
+    part = found.defects[0].fault.outcome.part
+    graph = part.document.graph
+    document = replace(part.document, graph=replace(graph, nodes=tuple(map(_without_notes, graph.nodes))))
+    return document, part.feeds, {name: found.bench.value(name) for name in graph.output_names}
+
+
+def _runtime_and_tolerance(evidence: Evidence, explanation: Explanation) -> tuple[Runtime, float]:
+    if isinstance(explanation.proof, RuntimeFault):
+        bench = explanation.proof.found.bench
+        return bench.runtime, bench.judge.relative
+    return resolved(evidence.setup.runtime, optimize=True), evidence.noise.narrowest.relative
+
+
+def _part_of_the_graph(evidence: Evidence, explanation: Explanation, reports: Reports) -> _Reproducer:
+    capture = evidence.capture
+    nodes, expected = _failing_part(evidence, explanation, reports)
+    made = {name for node in nodes for name in node.outputs}
+    reads = [name for name in dict.fromkeys(name for node in nodes for name in node.reads) if name not in made]
+    inputs = {name: capture.values[name] for name in reads if name not in capture.fixed}
+    if not all(isinstance(value, np.ndarray) for value in inputs.values()):
+        raise InspectorError("The failing part reads a sequence or a map, which this layout cannot hold.")
+    return _document(capture, nodes, reads, inputs, expected), inputs, expected
 
 
 def _failing_part(
@@ -73,7 +108,7 @@ def _failing_part(
             if nonfinite_counts(narrowed) != nonfinite_counts(theirs):
                 continue  # the right values do not fit this tensor's type, so the part must reach further
             theirs = narrowed
-        if ours is None or judge(name, ours, theirs, Tolerance(), evidence.precision).failed or name in reports:
+        if ours is None or judge(name, ours, theirs, Tolerance(), evidence.noise.narrowest).failed or name in reports:
             # What comes from beside the fault is fed as it was.
             return capture.cone(name, lambda t: t in capture.values and capture.graph.producers.get(t) not in after), {
                 name: theirs
@@ -108,11 +143,10 @@ def _document(
     inputs: Mapping[str, np.ndarray],
     expected: Mapping[str, np.ndarray],
 ) -> Document:
-    """Without the exporter's notes, which hold source code and local paths."""
     outputs = {name: TensorType.of_array(value) for name, value in expected.items()}
     outputs = outputs or {nodes[-1].outputs[0]: TensorType.of_array(next(iter(inputs.values()), np.empty(0, "f4")))}
     graph = Graph(
-        tuple(Node.of(copied(node.to_proto(addressed=True), "metadata_props", "doc_string")) for node in nodes),
+        tuple(map(_without_notes, nodes)),
         tuple(TensorType.of_array(value).value_info(name) for name, value in inputs.items()),
         tuple(
             replace(kind, shape=(None,) * len(capture.shape(name) or kind.shape or ())).value_info(name)
@@ -127,3 +161,8 @@ def _document(
         if name not in inputs:
             document = document.with_weight(name, capture.value(name))
     return document
+
+
+def _without_notes(node: Node) -> Node:
+    """The exporter's notes hold source code and local paths."""
+    return Node.of(copied(node.to_proto(addressed=True), "metadata_props", "doc_string"))

@@ -117,6 +117,8 @@ class Comparison:
         found = [
             Finding(each.cause, severity, self._blamed(each), message, each.fix) for each, message in self._messages
         ]
+        for _, each in self._diagnoses:
+            found += (Finding(each.cause, severity, self._evidence.capture.origin(n), text) for n, text in each.others)
         blamed = {finding.node for finding in found}
         return (*found, *(remark for remark in self._remarks if remark.node is None or remark.node not in blamed))
 

@@ -173,7 +173,16 @@ class Profile:
         rate = done / seconds / 1e9 if seconds and done is not None else None
         parameters = sum(self._parameters[name] for name in names)
         variation = spread(np.sum([self._samples[name] for name in names], axis=0))
-        values: tuple[float | None, ...] = (seconds, variation, self._share(names), macs, flops, parameters, moved, rate)
+        values: tuple[float | None, ...] = (
+            seconds,
+            variation,
+            self._share(names),
+            macs,
+            flops,
+            parameters,
+            moved,
+            rate,
+        )
         if not self._untimed.isdisjoint(names):
             values = (None, None, None, macs, flops, parameters, moved, None)
         return tuple(math.nan if value is None else value for value in values)
@@ -300,7 +309,7 @@ class Profile:
         known = count_text(sum(counts.macs or 0 for counts in self._counts.values()))
         variation = f"median of {runs}, spread {seconds_text(self.spread)}" if runs > 1 else "a single run"
         time, work = seconds_text(self.seconds), f"for {'at least ' * (self.macs is None)}{known} multiply-adds"
-        if not is_onnxruntime(self._runtime):
+        if not (is_onnxruntime(self._runtime) and self.attributed):
             return f"A run on {title(self._runtime)} takes {time} ({variation}) {work}."
         return (
             f"A run takes {time} ({variation}, optimiser {'on' if self._runtime.optimize else 'off'}) {work}. "

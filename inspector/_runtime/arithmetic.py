@@ -4,6 +4,7 @@ It is measured, so that it is also known for a provider or a loader that does no
 copy their input show how many bits of it survive.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -13,7 +14,7 @@ from onnx import TensorProto, helper, numpy_helper
 from inspector._graph.document import Document
 from inspector._runtime.open_model import OpenModel
 from inspector._runtime.options import Runtime, interpreter, is_plain, resolved, session_settings, title
-from inspector._runtime.process import Clock, RunFailed, ask
+from inspector._runtime.process import description
 
 _MANTISSA_BITS = {"bfloat16": 7, "float16": 10, "TF32": 10, "float32": 23, "float64": 52}
 _WIDTH = 64  # channels: enough for a runtime to choose the kernels that it uses in real models
@@ -25,7 +26,11 @@ _MOST_REMEMBERED = 64
 class Arithmetic:
     name: str  # "bfloat16", "float16", "TF32", or for a float64 model "float32"
     runtime: str  # its title
-    setting: str | None  # the argument of oi.Runtime that gives full precision, where one is known
+    full_precision: Mapping[str, Any] | None = None  # the arguments of oi.Runtime that give float32, where known
+
+    @property
+    def setting(self) -> str:
+        return ", ".join(f"{name}={value!r}" for name, value in (self.full_precision or {}).items())
 
     def __str__(self) -> str:
         remedy = f" For float32, set {self.setting} in oi.Runtime." if self.setting else ""
@@ -36,21 +41,7 @@ def arithmetic(runtime: Runtime | None, document: Document) -> Arithmetic | None
     """None where the runtime computes in the model's own types."""
     if runtime is None or is_plain(runtime):
         return None
-    about = description(runtime)
-    names = [about.get("precision"), _remembered(runtime, "float32")]
-    if name := min(filter(None, names), key=_MANTISSA_BITS.__getitem__, default=None):
-        return Arithmetic(name, title(runtime), about.get("setting"))
-    if _uses_float64(document) and (name := _remembered(runtime, "float64")):
-        return Arithmetic(name, title(runtime), None)
-    return None
-
-
-def description(runtime: Runtime) -> dict[str, Any]:
-    """What the back end says of itself: see `Backend.describe`."""
-    try:
-        return ask({"describe": True}, runtime, Clock(runtime.timeout))
-    except RunFailed:
-        return {"version": ""}
+    return _remembered(runtime, "float32") or (_remembered(runtime, "float64") if _uses_float64(document) else None)
 
 
 def title_with_version(runtime: Runtime) -> str:
@@ -58,18 +49,24 @@ def title_with_version(runtime: Runtime) -> str:
     return name.replace(plain, f"{plain} {description(runtime)['version']}".strip(), 1)
 
 
-_measured: dict[tuple[str, str, str], str | None] = {}
+_known: dict[tuple[str, str, str], Arithmetic | None] = {}
 
 
-def _remembered(runtime: Runtime, dtype: str) -> str | None:
+def _remembered(runtime: Runtime, dtype: str) -> Arithmetic | None:
     runtime = replace(resolved(runtime), optimize=True)
     key = f"{interpreter(runtime)} {runtime.backend}", repr(session_settings(runtime)), dtype
-    if key not in _measured:
-        if len(_measured) >= _MOST_REMEMBERED:
-            _measured.clear()
-        found = (_narrowing(runtime, op, dtype) for op in ("MatMul", "Conv"))
-        _measured[key] = min(filter(None, found), key=_MANTISSA_BITS.__getitem__, default=None)
-    return _measured[key]
+    if key not in _known:
+        if len(_known) >= _MOST_REMEMBERED:
+            _known.clear()
+        _known[key] = _measured(runtime, dtype)
+    return _known[key]
+
+
+def _measured(runtime: Runtime, dtype: str) -> Arithmetic | None:
+    about = description(runtime) if dtype == "float32" else {}
+    names = [about.get("precision"), *(_narrowing(runtime, op, dtype) for op in ("MatMul", "Conv"))]
+    name = min(filter(None, names), key=_MANTISSA_BITS.__getitem__, default=None)
+    return Arithmetic(name, title(runtime), about.get("full_precision")) if name else None
 
 
 def _narrowing(runtime: Runtime, op: str, dtype: str) -> str | None:

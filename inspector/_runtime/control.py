@@ -1,15 +1,14 @@
 """A control experiment: whether a runtime runs even the simplest model. If not, no node is to blame for a failure."""
 
-from contextlib import suppress
-
 import numpy as np
 from onnx import ModelProto, TensorProto, helper
 
 from inspector._graph.document import Document
 from inspector._runtime.options import Runtime
-from inspector._runtime.process import Clock, RunFailed, ask
+from inspector._runtime.process import Clock, RunFailed, TimedOut, ask
 from inspector._runtime.segments import pack_whole
 
+_SECONDS = 120  # whatever the user's time-out is, since a loader first has to import its runtime
 _OLD_IR, _OLD_OPSET = 7, 13  # of 2020, which every runtime reads
 _DATA = np.array([-3, -1, 2, 4, 0, 1, -2, 5], np.float32).reshape(1, 2, 2, 2)  # exact in every precision
 # Several, since the fault that is being looked for may be in one of them.
@@ -25,10 +24,14 @@ def runs_simplest_model(runtime: Runtime, versions_of: Document | None = None) -
     """Whether a model of one node gives the right values. It has old versions, or those of the given document."""
     for op, right in _RESULTS.items():
         packed = pack_whole(Document.of(_one_node(op, versions_of)))
-        with suppress(RunFailed):
-            reply = ask(packed.request(runtime, {"x": _DATA}, ["y"]), runtime, Clock(runtime.timeout))
-            if "refusal" not in reply and np.array_equal(reply["values"]["y"], right):
-                return True
+        try:
+            reply = ask(packed.request(runtime, {"x": _DATA}, ["y"]), runtime, Clock(_SECONDS))
+        except TimedOut:
+            return False
+        except RunFailed:
+            continue
+        if "refusal" not in reply and np.array_equal(reply["values"]["y"], right):
+            return True
     return False
 
 

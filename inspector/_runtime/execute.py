@@ -48,6 +48,12 @@ class Execution:
         """The runtime calls the file invalid, though its nodes run. What it merely lacks does not count."""
         return self.refusal_kind is FailureKind.INVALID and not self.fallback_nodes
 
+    def as_refused(self) -> "Execution":
+        """A failure, if the model ran only in another way than its file has it."""
+        if not self.refusal:
+            return self
+        return Execution({}, Failure(None, self.refusal, kind=self.refusal_kind or FailureKind.FAILED))
+
     @property
     def findings(self) -> tuple[Finding, ...]:
         warnings = tuple(Finding("runtime_fallback", "warning", None, note) for note in self.notes)

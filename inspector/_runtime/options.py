@@ -119,7 +119,7 @@ def is_plain(runtime: Runtime | None) -> bool:
 
 
 def title(runtime: Runtime | None) -> str:
-    """For messages: "OpenVINO", "onnxruntime on CUDAExecutionProvider" or "the loader 'load'"."""
+    """For messages: "OpenVINO", "onnxruntime with CUDAExecutionProvider" or "the loader 'load'"."""
     runtime = resolved(runtime)
     if isinstance(runtime.backend, str):
         text = TITLES[runtime.backend]
@@ -127,8 +127,8 @@ def title(runtime: Runtime | None) -> str:
         text = f"the loader {getattr(runtime.backend, '__name__', type(runtime.backend).__name__)!r}"
     first = runtime.providers[0]
     provider = first if isinstance(first, str) else first[0]
-    if device := runtime.config.get("device") or (provider != CPU_ONLY[0] and provider):
-        text += f" on {device}"
+    text += f" with {provider}" if provider != CPU_ONLY[0] else ""
+    text += f" on {runtime.config['device']}" if "device" in runtime.config else ""
     return f"{text} in {runtime.python}" if runtime.python else text
 
 

@@ -145,6 +145,14 @@ def ask(request: dict[str, Any], runtime: Runtime, clock: Clock) -> dict[str, An
         return connection.ask(request, clock)
 
 
+def description(runtime: Runtime) -> dict[str, Any]:
+    """What the back end says of itself: see `Backend.describe`."""
+    try:
+        return ask({"describe": True}, runtime, Clock(runtime.timeout))
+    except RunFailed:
+        return {"version": ""}
+
+
 def complaint_from(fields: list[Any]) -> Complaint:
     """A complaint as it comes over the pipe."""
     kind, message, nodes, needs_sizes = fields

@@ -4,6 +4,7 @@ import os
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +18,7 @@ from inspector._graph.sources import FileSource, Source, reference_of
 from inspector._graph.storage import stored_tensors
 from inspector._runtime.model_files import written
 from inspector._runtime.options import Runtime, is_onnxruntime
+from inspector._runtime.process import description
 from inspector._runtime.scratch import scratch
 from inspector._runtime.values import type_proto_of
 
@@ -38,13 +40,14 @@ class Packed:
         """
         options: dict[str, Any] = {"frugal": True, "alone": False, "types_only": False, **flags}
         sources = self._sources.values()
-        in_place = is_onnxruntime(runtime)
+        in_place = is_onnxruntime(runtime) and (not sources or _reads_in_place(runtime.python))
         # A session maps the files that it reads, and Windows would refuse to save or export over a mapped file.
         locks_files = os.name == "nt" and in_place and any(isinstance(source, FileSource) for source in sources)
         small = sum(source.size for source in sources) < _REUSE_BYTES
         # A file that is exported again has the same path and graph, but another key.
         options["reuse"] = flags.get("reuse") and small and not locks_files and repr(sorted(self._sources))
-        place = self._in_place() if in_place else self._as_file()
+        # An old onnxruntime opens the file, and has the bytes for what `worker.fallback` tries.
+        place = (self._in_place() if is_onnxruntime(runtime) else {}) | ({} if in_place else self._as_file())
         return {**place, "feeds": feeds, "outputs": outputs, **options}
 
     def check_unchanged(self) -> None:
@@ -72,6 +75,12 @@ class Packed:
         """Other runtimes get an ordinary file, which lasts as long as this object."""
         self._file = written(self._proto, self._sources.values())
         return {"path": str(self._file.path), "declared_outputs": [value.name for value in self._proto.graph.output]}
+
+
+@cache
+def _reads_in_place(python: str | None) -> bool:
+    """Before 1.21, onnxruntime's optimiser fails on weights in files unless the model comes from a file too."""
+    return description(Runtime(python=python)).get("reads_in_place", True)
 
 
 def pack_whole(document: Document) -> Packed:

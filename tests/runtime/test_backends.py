@@ -130,6 +130,23 @@ def test_openvino_does_not_import_its_telemetry(backend, tmp_path, monkeypatch):
     assert not (tmp_path / "sent").exists()
 
 
+def test_onnxruntime_is_not_imported_before_its_telemetry_is_off():
+    script = """
+import os, sys
+import inspector as oi
+
+def watch(event, arguments):
+    if event == "import" and arguments[0].startswith("onnxruntime"):
+        os._exit(40 + int(os.environ.get("ORT_DISABLE_TELEMETRY", 0)))
+
+sys.addaudithook(watch)
+oi.lint(sys.stdin.buffer.read(), target="onnxruntime")
+"""
+    environment = {name: value for name, value in os.environ.items() if name != "ORT_DISABLE_TELEMETRY"}
+    done = subprocess.run([sys.executable, "-c", script], input=DOUBLE.SerializeToString(), env=environment)
+    assert done.returncode == 41
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -228,6 +245,14 @@ def test_another_version_of_onnxruntime_runs():
     assert version != onnxruntime.__version__
     old = onnx.helper.make_model(NET.graph, ir_version=8, opset_imports=NET.opset_import)
     assert oi.run(old, FEEDS, runtime=oi.Runtime(python=python))["y"].max() == 5
+    # Before 1.21, the optimiser cannot rearrange a weight that a model in memory has in a file.
+    conv = "g (float[1, 16, 8, 8] x) => (float[1, 16, 6, 6] y) { y = Conv(x, w) }"
+    conv = parse(f'<ir_version: 8, opset_import: ["": 17]> {conv}', w=np.ones((16, 16, 3, 3), "f"))
+    assert oi.compare(conv, conv, runtime=oi.Runtime(python=python)).verdict == "match"
+    newer = parse('<ir_version: 99, opset_import: ["": 18]> g (float[1] x) => (float[1] y) { y = Neg(x) }')
+    result = oi.compare(newer, [-ONE], ONE, runtime=oi.Runtime(python=python))
+    assert (result.verdict, result.cause, result.culprit) == ("error", "runtime", None)
+    assert f"onnxruntime {version}" in result.summary and "IR version 99" in result.summary
     with pytest.raises(oi.InspectorError, match=rf"this onnxruntime \({version}\)"):
         oi.run(old, FEEDS, runtime=oi.Runtime(python=python, providers=["None"]))
 

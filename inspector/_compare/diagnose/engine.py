@@ -63,7 +63,10 @@ def _explained(case: Case) -> Explanation:
     in_graph = case.graph_is_wrong and hypothesis.STAGE > Stage.RUNTIME and (proof.culprit or proof.cause == "unknown")
     suspects = (*proof.suspects, *(suspect.node for suspect in (case.suspects if in_graph else ())))
     message = f"{complaint}\n{message}" if complaint else message
-    return Explanation(proof.cause, message, proof.culprit, suspects, proof.edits, proof.witness, _reached(case, proof))
+    others = hypothesis.explain_others(case, proof) if hasattr(hypothesis, "explain_others") else ()
+    return Explanation(
+        proof.cause, message, proof.culprit, suspects, proof.edits, proof.witness, _reached(case, proof), proof, others
+    )
 
 
 def _best_proofs(case: Case) -> Iterator[tuple[Hypothesis, Proof]]:

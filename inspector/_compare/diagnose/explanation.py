@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import IntEnum
 from typing import TYPE_CHECKING, Any, Protocol
@@ -63,7 +63,7 @@ _NOTHING_LEFT = 1 / 16
 
 
 class Hypothesis(Protocol):
-    """Each file in `hypotheses/` is one."""
+    """Each file in `hypotheses/` is one. One that can blame several nodes adds `explain_others`: a message for each."""
 
     STAGE: Stage
 
@@ -83,3 +83,5 @@ class Explanation:
     fix: tuple[Edit, ...] = ()
     witness: Mapping[str, np.ndarray] = field(default_factory=dict)
     outputs: tuple[str, ...] = ()  # the wrong ones that it explains
+    proof: Proof | None = None
+    others: Sequence[tuple[Node, str]] = ()  # further nodes with the same cause

@@ -10,8 +10,7 @@ import numpy as np
 from inspector._compare.measure.capture import Capture, uses_float16
 from inspector._compare.measure.matching import grouped, paired_outputs
 from inspector._compare.measure.noise import Noise
-from inspector._compare.measure.outputs import Reports, as_array  # noqa: F401
-from inspector._compare.measure.tolerance import Precision
+from inspector._compare.measure.outputs import as_array
 from inspector._compare.references.kinds import ModelReference, Reference, ReferenceFailed
 from inspector._compare.references.sample import Sample, without_unread
 from inspector._core.errors import Cancelled, InspectorError
@@ -136,7 +135,9 @@ class Evidence:
     @cached_property
     def _elsewhere(self) -> Execution:
         with OpenModel(self.model._document, self.setup.runtime) as opened:
-            return opened.attempt(self.sample.feeds)
+            execution = opened.attempt(self.sample.feeds)
+        # The worker may have lowered the file's versions. Another environment is asked about the file as it is.
+        return execution.as_refused() if opened.runtime.python else execution
 
     @property
     def runs(self) -> bool:
@@ -158,11 +159,6 @@ class Evidence:
     @cached_property
     def expected(self) -> dict[str, np.ndarray]:
         return {name: self.theirs[path] for name, path in self.pairs.items()}
-
-    @property
-    def precision(self) -> Precision:
-        """That of the narrowest type on either side."""
-        return self.noise.narrowest
 
     @cached_property
     def noise(self) -> Noise:

@@ -11,7 +11,7 @@ from inspector._compare.measure.tolerance import BFLOAT16, FLOAT16, FLOAT32, Pre
 from inspector._runtime.arithmetic import arithmetic
 from inspector._runtime.execute import Execution
 
-_BY_ARITHMETIC = {"bfloat16": BFLOAT16, "float16": FLOAT16, "TF32": FLOAT16, "float32": FLOAT32}
+BY_ARITHMETIC = {"bfloat16": BFLOAT16, "float16": FLOAT16, "TF32": FLOAT16, "float32": FLOAT32}
 
 
 def judged_output(
@@ -43,7 +43,7 @@ def judged(
 def runtime_precision(evidence: Evidence) -> Precision | None:
     """That of the user's runtime, where it computes in a narrower type than the model has."""
     found = arithmetic(evidence.setup.runtime, evidence.model._document)
-    return _BY_ARITHMETIC[found.name] if found else None
+    return BY_ARITHMETIC[found.name] if found else None
 
 
 def passes(evidence: Evidence, tolerance: Tolerance, execution: Execution | None = None) -> bool:

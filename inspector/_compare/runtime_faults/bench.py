@@ -1,22 +1,28 @@
 """Running parts of a model on the deployment runtime, from values that are known to be right."""
 
+import math
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from onnx import GraphProto, ValueInfoProto
 
-from inspector._compare.measure.distance import absolute_errors, is_numeric
+from inspector._compare.experiments import Experiment
+from inspector._compare.measure.distance import absolute_errors, is_numeric, relative_error
 from inspector._compare.measure.outputs import as_array
+from inspector._core.errors import counted
 from inspector._core.progress import report
 from inspector._graph.document import Document
 from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.randomness import draws
 from inspector._graph.types import TensorType, is_float
 from inspector._model.model import Model
+from inspector._runtime.arithmetic import Arithmetic, arithmetic
 from inspector._runtime.backends.protocol import FailureKind
+from inspector._runtime.control import runs_simplest_model
 from inspector._runtime.execute import execute
 from inspector._runtime.failure import Failure
 from inspector._runtime.memory import Memory, budget_for
@@ -38,17 +44,21 @@ class Judge:
     output_is_wrong: Callable[[str, Any], bool] | None = None
 
     def departs(self, actual: Any, right: Any) -> bool:
-        """Each element may be off by a share of its own size plus the tensor's typical size. Integers must be equal."""
-        actual, right = as_array(actual), as_array(right)
-        if actual.shape != right.shape:
-            return True
-        if not (is_numeric(actual) and is_numeric(right) and is_float(right.dtype)):
-            return not np.array_equal(actual, right)
-        left, expected = actual.astype(np.float64).ravel(), right.astype(np.float64).ravel()
-        sizes = np.where(np.isfinite(expected), np.abs(expected), 0)
-        # The median, since masks and outliers would make any mean too large.
-        typical = float(np.median(sizes[sizes > 0])) if sizes.any() else _SMALLEST_SCALE
-        return bool((absolute_errors(left, expected) > self.relative * (sizes + typical)).any())
+        return departure(actual, right) > self.relative
+
+
+def departure(actual: Any, right: Any) -> float:
+    """The largest error, as a share of the element's size plus the tensor's typical size. Integers must be equal."""
+    actual, right = as_array(actual), as_array(right)
+    if actual.shape != right.shape:
+        return math.inf
+    if not (is_numeric(actual) and is_numeric(right) and is_float(right.dtype)):
+        return 0.0 if np.array_equal(actual, right) else math.inf
+    left, expected = actual.astype(np.float64).ravel(), right.astype(np.float64).ravel()
+    sizes = np.where(np.isfinite(expected), np.abs(expected), 0)
+    # The median, since masks and outliers would make any mean too large.
+    typical = float(np.median(sizes[sizes > 0])) if sizes.any() else _SMALLEST_SCALE
+    return float((absolute_errors(left, expected) / (sizes + typical)).max(initial=0))
 
 
 @dataclass(frozen=True)
@@ -91,7 +101,7 @@ class Bench:
         self.model, self.feeds, self.runtime, self.judge, self.memory = model, feeds, runtime, judge, memory
         self.document, self.graph = model._document, model._document.graph
         self.runs = 0  # on the runtime
-        self.trials: list[tuple[tuple[Node, ...], bool]] = []  # the nodes of each, and whether they showed a fault
+        self.experiments: list[Experiment] = []
         self._fixed_inputs = fixed_inputs
         self.right = ValueStore(budget_for(memory).store)
         self.right.update(feeds)
@@ -139,18 +149,55 @@ class Bench:
         part = self.part(targets, given)
         values, failure = self.run(part)
         wrong = {name: values[name] for name in targets if name in values and self.is_wrong(name, values[name])}
-        self.trials.append((part.nodes, bool(failure or wrong)))
+        self._log("runtime", part, "to see whether the fault is in them", values, bool(failure or wrong))
         return Outcome(part, failure, wrong)
+
+    def _log(self, hypothesis: str, part: Part, how: str, values: Mapping[str, Any], holds: bool) -> None:
+        pairs = [(as_array(value), as_array(self.value(name))) for name, value in values.items()]
+        numeric = (pair for pair in pairs if all(map(is_numeric, pair)))
+        error = max((relative_error(a, b) if a.shape == b.shape else math.inf for a, b in numeric), default=math.nan)
+        last = part.nodes[-1].name if part.nodes else None
+        change = f"run {counted(len(part.nodes), 'node')} up to this one on {title(self.runtime)}, {how}"
+        outcome: Literal["confirmed", "ruled out"] = "confirmed" if holds else "ruled out"
+        self.experiments.append(Experiment(hypothesis, last, change, math.nan, error, outcome))
+
+    @property
+    def narrow(self) -> Arithmetic | None:
+        return arithmetic(self.runtime, self.document)
+
+    def with_judge(self, relative: float) -> "Bench":
+        """The same values and the same log."""
+        other = copy(self)
+        other.judge = replace(self.judge, relative=relative)
+        return other
+
+    def in_float32(self) -> "Bench":
+        """On the runtime with its setting for full precision."""
+        other, narrow = copy(self), self.narrow
+        other.runtime = replace(self.runtime, **((narrow and narrow.full_precision) or {}))
+        return other
+
+    def whole(self) -> Part:
+        return Part(self.document, self.feeds, tuple(self.graph.ordered))
+
+    def is_right_in_float32(self, part: Part) -> bool | None:
+        """None if the runtime computes in float32 anyway, or has no setting for it."""
+        if not (self.narrow and self.narrow.full_precision):
+            return None
+        values, failure = self.in_float32().run(part)
+        is_right = not failure and not any(self.is_wrong(name, value) for name, value in values.items())
+        self._log("precision", part, f"with {self.narrow.setting}", values, is_right)
+        return is_right
 
     def run(self, part: Part) -> tuple[Mapping[str, Any], Failure | None]:
         self.runs += 1
         report(f"Running a part of the model on {title(self.runtime)}")
         with OpenModel(part.document, self.runtime) as model:
-            execution = model.attempt(part.feeds)
+            execution = model.attempt(part.feeds).as_refused()
         if execution.failure and execution.failure.kind is FailureKind.KILLED:
             raise execution.failure.error()
-        if execution.refusal:  # it ran only after we had changed its versions
-            return {}, Failure(None, execution.refusal, kind=execution.refusal_kind or FailureKind.TOO_NEW)
+        if execution.failure and execution.failure.kind is FailureKind.TIMED_OUT:
+            runs_simplest_model(self.runtime)  # or the next part would be timed with the new worker's imports
         return execution.values, execution.failure
 
     def is_wrong(self, name: str, value: Any) -> bool:

@@ -11,8 +11,9 @@ import numpy as np
 import onnx
 
 from inspector._files.atomic import write_atomically
-from inspector._runtime.arithmetic import description, title_with_version
+from inspector._runtime.arithmetic import title_with_version
 from inspector._runtime.options import CPU_ONLY, Runtime, plain_runtime, title
+from inspector._runtime.process import description
 
 _SCRIPT = '''"""Runs model.onnx on the values in values.npz, and exits with 1 if an output is not as expected."""
 
@@ -49,9 +50,9 @@ sys.exit(int(failed))
 
 def write_script(
     folder: Path,
-    runtime: Runtime,
     inputs: Mapping[str, np.ndarray],
     expected: Mapping[str, np.ndarray],
+    runtime: Runtime,
     tolerance: float,
 ) -> str:
     """Write reproduce.py, which needs only numpy and the runtime. Returns the text about it for the README."""

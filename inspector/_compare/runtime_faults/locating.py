@@ -5,16 +5,15 @@ exposes only the tensors at the cut. A fault that is found is replaced by its ri
 the outputs are right. That also proves that the faults found are all that matter.
 """
 
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 
 from inspector._compare.runtime_faults.bench import Bench, Outcome
 from inspector._graph.graph import Node
-from inspector._runtime.arithmetic import arithmetic
 from inspector._runtime.execute import execute
 from inspector._runtime.options import plain_runtime
 
@@ -48,8 +47,8 @@ class Located:
     complete: bool  # with right values in their place, the outputs are right
 
 
-def locate(bench: Bench, *, dead_ends: bool = False, first_only: bool = False) -> Located:
-    """With `dead_ends`, nodes that no output needs are run too. `first_only` stops at the first fault."""
+def locate(bench: Bench, *, dead_ends: bool = False, most_kinds: int = _MOST_SEARCHES) -> Located:
+    """With `dead_ends`, nodes that no output needs are run too. Each kind of fault costs a search."""
     ends = list(dict.fromkeys(bench.graph.output_names))
     if dead_ends:
         unread = (node for node in bench.graph.ordered if not any(n in bench.graph.consumers for n in node.outputs))
@@ -60,12 +59,10 @@ def locate(bench: Bench, *, dead_ends: bool = False, first_only: bool = False) -
         if kinds and (alike := list(search.alike(kinds[-1][0], kinds))):
             kinds[-1] += alike
             continue
-        fault = search.first_fault(kinds, outcome) if len(kinds) < _MOST_SEARCHES else None
+        fault = search.first_fault(kinds, outcome) if len(kinds) < most_kinds else None
         if fault is None or any(fault.node is known.node for faults in kinds for known in faults):
             return Located(search.in_order(kinds), complete=False)
         kinds.append([fault])
-        if first_only:
-            return Located((fault,), complete=False)
     # A wrong value may never reach the outputs, and a cut may have caused a refusal.
     for faults in kinds if len(kinds) > 1 else ():
         others = [other for other in kinds if other is not faults]
@@ -87,6 +84,12 @@ def _bisect(good: int, bad: int, outcome: Outcome, test: Callable[[int], Outcome
         else:
             good = middle
     return bad, outcome
+
+
+@np.errstate(over="ignore")
+def _rounded(values: Mapping[str, Any], precision: str) -> dict[str, np.ndarray]:
+    floats = {name: v for name, v in values.items() if isinstance(v, np.ndarray) and v.dtype.kind == "f"}
+    return {name: value.astype(_ROUNDED_TO[precision]).astype(value.dtype) for name, value in floats.items()}
 
 
 class _Search:
@@ -183,7 +186,7 @@ class _Search:
 
     def _fault(self, node: Node, targets: Sequence[str], outcome: Outcome) -> Fault:
         kind: Kind = "refused" if outcome.failure else "wrong"
-        if kind == "wrong" and len(outcome.part.nodes) == 1 and self._needs_full_precision(node, outcome):
+        if kind == "wrong" and self._needs_full_precision(node, outcome):
             kind = "rounding"
         return Fault(kind, node, tuple(targets), outcome)
 
@@ -198,17 +201,19 @@ class _Search:
         return self._explains(node, dict(seen), {name: beginning.wrong[name] for name in targets})
 
     def _needs_full_precision(self, node: Node, outcome: Outcome) -> bool:
-        """Whether the same result comes from inputs that are rounded to the precision that the runtime computes in."""
-        bench = self.bench
-        narrow = arithmetic(bench.runtime, bench.document)
-        values = {name: bench.value(name) for name in node.reads} if narrow else {}
-        with np.errstate(over="ignore"):
-            rounded = {
-                name: value.astype(_ROUNDED_TO[narrow.name]).astype(value.dtype)
-                for name, value in values.items()
-                if narrow and isinstance(value, np.ndarray) and value.dtype.kind == "f"
-            }
-        return bool(rounded) and self._explains(node, rounded, dict(outcome.wrong))
+        """Whether rounding the inputs to the precision that the runtime computes in accounts for the error.
+
+        One node must then give the runtime's result. A group rounds inside too, so it need only go wrong as well.
+        """
+        bench, part = self.bench, outcome.part
+        if (narrow := bench.narrow) is None:
+            return False
+        if len(part.nodes) == 1:
+            rounded = _rounded({name: bench.value(name) for name in node.reads}, narrow.name)
+            return bool(rounded) and self._explains(node, rounded, dict(outcome.wrong))
+        feeds = {**part.feeds, **_rounded(part.feeds, narrow.name)}
+        values = execute(part.document, feeds, keep=outcome.wrong, runtime=plain_runtime(bench.runtime)).values
+        return all(name in values and bench.judge.departs(values[name], bench.value(name)) for name in outcome.wrong)
 
     def _explains(self, node: Node, inputs: dict[str, np.ndarray], results: dict[str, np.ndarray]) -> bool:
         bench = self.bench

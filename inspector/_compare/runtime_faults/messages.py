@@ -12,7 +12,7 @@ from inspector._compare.runtime_faults.locating import Fault
 from inspector._core.errors import listing
 from inspector._graph.randomness import draws
 from inspector._graph.types import shape_text
-from inspector._runtime.arithmetic import arithmetic, title_with_version
+from inspector._runtime.arithmetic import title_with_version
 from inspector._runtime.backends.protocol import FailureKind
 from inspector._runtime.control import FIXED_LOADER
 from inspector._runtime.options import title
@@ -29,7 +29,9 @@ _FAILS_BY = {FailureKind.CRASHED: "crashes in", FailureKind.TIMED_OUT: "does not
 def overview(found: Investigation) -> str:
     """The first defect in full, then the others by name, then what to do."""
     runtime = title_with_version(found.bench.runtime)
-    lines = [f"The graph is right: it matches on plain onnxruntime. The fault is in {runtime}."]
+    only_rounds = found.obstacle == "rounding" or {defect.fault.kind for defect in found.defects} == {"rounding"}
+    blame = _precision(found, runtime) if only_rounds else f"The fault is in {runtime}."
+    lines = [f"The graph is right: it matches on plain onnxruntime. {blame}"]
     if not found.defects:
         return "\n".join([*lines, _without_a_node(found)])
     first, *others = found.defects
@@ -39,7 +41,8 @@ def overview(found: Investigation) -> str:
             ops = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
             named = listing(nodes, _NAMED) + (f" ({ops})" if len(nodes) > _NAMED else "")
             lines.append(sentence.format(named))
-    return "\n".join([*lines, _outlook(found)])
+    in_float32 = " The fault remains in float32." if found.right_in_float32 is False and not found.failure else ""
+    return "\n".join([*lines, _outlook(found) + in_float32])
 
 
 def describe(bench: Bench, defect: Defect) -> str:
@@ -49,7 +52,17 @@ def describe(bench: Bench, defect: Defect) -> str:
     return " ".join(filter(None, [text[0].upper() + text[1:], _remedy(defect)]))
 
 
+def _precision(found: Investigation, runtime: str) -> str:
+    narrow = found.bench.narrow
+    if narrow is None:
+        return f"No node is wrong on {runtime}, but it rounds slightly differently."
+    text = f"The cause is that {runtime} computes in {narrow.name}."
+    return f"{text} With {narrow.setting} in oi.Runtime, the outputs match." if found.right_in_float32 else text
+
+
 def _without_a_node(found: Investigation) -> str:
+    if found.obstacle == "rounding":
+        return "The errors add up over the graph, and no single node is to blame."
     document, said = found.bench.document, f" It said: {found.failure.message}" if found.failure else ""
     if found.obstacle == "versions":
         versions = f"IR version {document.header.ir_version} and opset {document.opsets.get('')}"
@@ -80,8 +93,8 @@ def _refusal(bench: Bench, defect: Defect) -> str:
     failure = defect.fault.outcome.failure
     assert failure
     verb = _FAILS_BY.get(failure.kind, "refuses")
-    said = failure.message.rstrip(".")
-    return f"{title(bench.runtime)} {verb} {_subject(defect)}: {said}.{_only_together(defect.fault)}"
+    said = " within the time-out" if failure.kind is FailureKind.TIMED_OUT else f": {failure.message.rstrip('.')}"
+    return f"{title(bench.runtime)} {verb} {_subject(defect)}{said}.{_only_together(defect.fault)}"
 
 
 def _error(bench: Bench, defect: Defect) -> str:
@@ -93,17 +106,17 @@ def _error(bench: Bench, defect: Defect) -> str:
     limits = np.iinfo(np.int32)
     is_wide = fault.node.op != "Slice" and any(each.max() > limits.max or each.min() < limits.min for each in whole)
     hint = " The node works with integers beyond 32 bits, which some runtimes cut short." if is_wide else ""
-    text = f"{title(bench.runtime)} gets {_subject(defect)} wrong, even from the right inputs: {_difference(bench, fault)}."
+    text = (
+        f"{title(bench.runtime)} gets {_subject(defect)} wrong, even from the right inputs: "
+        f"{_difference(bench, fault)}."
+    )
     return text + _only_together(fault) + hint
 
 
 def _rounding(bench: Bench, defect: Defect) -> str:
-    narrow = arithmetic(bench.runtime, bench.document)
-    rounds = f"computes in {narrow.name}" if narrow else "rounds slightly differently"
-    advice = f" For float32, set {narrow.setting} in oi.Runtime." if narrow and narrow.setting else ""
     return (
-        f"{title(bench.runtime)} {rounds}, and {_subject(defect)} turns that small difference into a larger one: "
-        f"{_difference(bench, defect.fault)}. The node itself is computed correctly.{advice}"
+        f"{_subject(defect)} turns a small rounding error into a large one: {_difference(bench, defect.fault)}. "
+        "The node itself is computed correctly."
     )
 
 
@@ -138,6 +151,8 @@ def _remedy(defect: Defect) -> str:
 
 
 def _outlook(found: Investigation) -> str:
+    if found.right_in_float32 and found.failure:
+        return f"It runs with {found.bench.narrow and found.bench.narrow.setting} in oi.Runtime."
     if found.mended:
         those = "each of these nodes" if len(found.defects) > 1 else "it"
         return f"With {those} rewritten, the outputs match on this runtime. oi.repair(result) makes that change."

@@ -53,16 +53,19 @@ _LACKING = re.compile(
     re.IGNORECASE,
 )
 _CUDA_PROVIDERS = {"CUDAExecutionProvider", "TensorrtExecutionProvider"}
-_FULL_PRECISION = {
-    "CUDAExecutionProvider": '{"use_tf32": 0}',
-    "TensorrtExecutionProvider": '{"trt_fp16_enable": False}',
-    "OpenVINOExecutionProvider": '{"precision": "FP32"}',
-    "CoreMLExecutionProvider": '{"MLComputeUnits": "CPUOnly", "ModelFormat": "MLProgram"}',
+_FULL_PRECISION: dict[str, dict[str, Any]] = {
+    "CUDAExecutionProvider": {"use_tf32": 0},
+    "TensorrtExecutionProvider": {"trt_fp16_enable": False},
+    "OpenVINOExecutionProvider": {"precision": "FP32"},
+    "CoreMLExecutionProvider": {"MLComputeUnits": "CPUOnly", "ModelFormat": "MLProgram"},
 }
 _TAKES_WEIGHTS_FOLDER = tuple(map(int, ort.__version__.split(".")[:2])) >= (1, 21)
 _WARNINGS, _SILENT = 2, 4  # log levels
 _SCRIPT = """
 def load(path):
+    import os
+
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
@@ -85,7 +88,7 @@ class _Session:
         self._details: dict[str, Any] = {}
         self._session: Any = None
         try:
-            self._open(request["model"])
+            self._open(_source(request))
         except Exception as error:
             self._fall_back(error)
 
@@ -101,7 +104,7 @@ class _Session:
     def details(self) -> dict[str, Any]:
         return self._details
 
-    def _open(self, model: bytes) -> None:
+    def _open(self, model: bytes | str) -> None:
         self._session = _session(model, _options(self._request), self._request)
         types = {output.name: output.type for output in self._session.get_outputs()}
         containers = {name: kind for name, kind in types.items() if not kind.startswith("tensor(")}
@@ -131,10 +134,17 @@ class _Session:
 
 
 def describe(settings: Settings) -> dict[str, Any]:
-    name = next((name for name in settings["providers"] if name in _FULL_PRECISION), None)
-    setting = name and f'providers=[("{name}", {_FULL_PRECISION[name]})]'
-    script = _SCRIPT.format_map({**settings, "level": _LEVELS[settings["level"]].name})
-    return {"version": ort.__version__, "setting": setting, "script": script}
+    widened = [
+        (name, {**options, **_FULL_PRECISION.get(name, {})})
+        for name, options in zip(settings["providers"], settings["provider_options"])
+    ]
+    can_widen = not _FULL_PRECISION.keys().isdisjoint(settings["providers"])
+    return {
+        "version": ort.__version__,
+        "script": _SCRIPT.format_map({**settings, "level": _LEVELS[settings["level"]].name}),
+        "full_precision": {"providers": [each if each[1] else each[0] for each in widened]} if can_widen else None,
+        "reads_in_place": _TAKES_WEIGHTS_FOLDER,
+    }
 
 
 def load(request: Request) -> _Session:
@@ -166,15 +176,19 @@ def profile(request: Request) -> dict[str, Any]:
     options.optimized_model_filepath = f"{folder}/optimized.onnx"
     options.add_session_config_entry("session.optimized_model_external_initializers_file_name", "optimized.data")
     try:
-        session = _session(request["model"], options, request)
+        session = _session(_source(request), options, request)
     except Exception as error:
         if "compiled nodes" not in str(error):  # a graph that a provider has compiled cannot be saved
             raise
         options.optimized_model_filepath, saved = "", False
-        session = _session(request["model"], options, request)
+        session = _session(_source(request), options, request)
     for _ in range(request["repeats"]):
         _outputs(session, request["outputs"], request["feeds"])
     return {"events": session.end_profiling(), "saved": saved}
+
+
+def _source(request: Request) -> bytes | str:
+    return request.get("path") or request["model"]
 
 
 def _options(request: Request) -> ort.SessionOptions:
@@ -198,7 +212,7 @@ def _options(request: Request) -> ort.SessionOptions:
     return options
 
 
-def _session(model: bytes, options: ort.SessionOptions, request: Request) -> ort.InferenceSession:
+def _session(model: bytes | str, options: ort.SessionOptions, request: Request) -> ort.InferenceSession:
     settings, available = request["settings"], ort.get_available_providers()
     for name in settings["providers"]:
         if name not in available:

@@ -58,10 +58,12 @@ class _Session:
 
 def describe(settings: Settings) -> dict[str, Any]:
     calls = "".join(f"\n    net.setPreferable{key.title()}({value})" for key, value in _chosen(settings).items())
+    target = str(settings["config"].get("target", "")).upper()
+    widened = {"config": {**settings["config"], "target": target.removesuffix("_FP16")}}
     return {
         "version": cv2.__version__,
         "script": _SCRIPT.format(calls),
-        "setting": 'a config={"target": ...} without "FP16"',
+        "full_precision": widened if target.endswith("_FP16") else None,
     }
 
 

@@ -61,7 +61,7 @@ def describe(settings: Settings) -> dict[str, Any]:
     return {
         "version": version,
         "precision": precision,
-        "setting": f'config={{"{_PRECISION}": "f32"}}',
+        "full_precision": {"config": {**settings["config"], _PRECISION: "f32"}},
         "script": script,
     }
 

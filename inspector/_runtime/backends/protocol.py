@@ -52,7 +52,8 @@ class Backend(Protocol):
     def describe(self, settings: Settings) -> dict[str, Any]:
         """The "version", and a "script" that defines `load(path)` with these settings, for a bug report.
 
-        Where known, also the "precision" that float32 models run in, and the "setting" that widens it.
+        Where known, also the "precision" that float32 models run in, the arguments of `Runtime` that give
+        "full_precision", and whether it "reads_in_place" the weights of a model that it gets as bytes.
         """
 
     def load(self, request: Request) -> Session:

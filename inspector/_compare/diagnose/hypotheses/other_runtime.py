@@ -1,16 +1,65 @@
 """The graph is right, and the runtime that it is deployed on gets it wrong or refuses it."""
 
+from dataclasses import dataclass
+from typing import Any
+
 from inspector._compare.diagnose.case import Case
 from inspector._compare.diagnose.explanation import Proof, Stage, Strength
-from inspector._runtime.options import is_plain, title
+from inspector._compare.measure.judging import judged_output
+from inspector._compare.measure.outputs import as_array
+from inspector._compare.measure.tolerance import Tolerance
+from inspector._compare.runtime_faults import messages
+from inspector._compare.runtime_faults.investigation import Investigation, Standard, investigate
+from inspector._graph.graph import Node
+from inspector._runtime.execute import Execution
+from inspector._runtime.options import is_plain, resolved
 
 STAGE = Stage.RUNTIME
 
 
+@dataclass(frozen=True, kw_only=True)
+class RuntimeFault(Proof):
+    found: Investigation
+
+
 def test(case: Case) -> Proof | None:
-    return None if is_plain(case.evidence.setup.runtime) else Proof(cause="runtime", strength=Strength.HELPS)
+    evidence = case.evidence
+    if is_plain(evidence.setup.runtime) or evidence.deployed is None:
+        return None
+    runtime, memory = resolved(evidence.setup.runtime, optimize=True), evidence.setup.memory
+    found = investigate(
+        evidence.model, evidence.sample.feeds, runtime, _standard(case), evidence.deployed, memory=memory
+    )
+    case.log.extend(found.bench.experiments)
+    nodes = [node for defect in found.defects for node in (defect.culprit, *reversed(defect.fault.nodes))]
+    return RuntimeFault(
+        cause="rounding" if found.obstacle == "rounding" and not found.bench.narrow else "runtime",
+        strength=Strength.MATCHES if found.defects and found.complete else Strength.OBSERVED,
+        culprit=nodes[0] if nodes else None,
+        suspects=tuple(nodes),
+        edits=found.edits,
+        size=max(len(found.defects), 1),
+        found=found,
+    )
 
 
-def explain(case: Case, proof: Proof) -> str:
-    runtime = case.evidence.setup.runtime
-    return f"The graph is right: it matches on onnxruntime's CPU with default settings, but not on {title(runtime)}."
+def _standard(case: Case) -> Standard:
+    """The outputs are judged as the verdict judged them."""
+    evidence, assessment = case.evidence, case.assessment
+
+    def output_is_wrong(name: str, value: Any) -> bool:
+        expected = assessment.expected.get(name)
+        if not judged_output(evidence, name, as_array(value), expected, case.given).failed:
+            return False
+        return assessment.other_run(Execution({**evidence.written.values, name: value}), case.given)[name].failed
+
+    by_default = assessment.as_deployed(Tolerance()) or {}
+    return Standard(evidence.noise.narrowest, output_is_wrong, not any(each.failed for each in by_default.values()))
+
+
+def explain(case: Case, proof: RuntimeFault) -> str:
+    return messages.overview(proof.found)
+
+
+def explain_others(case: Case, proof: RuntimeFault) -> list[tuple[Node, str]]:
+    return [(defect.culprit, messages.describe(proof.found.bench, defect)) for defect in proof.found.defects[1:]]

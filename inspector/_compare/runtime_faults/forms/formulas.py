@@ -13,7 +13,10 @@ _FIRST_SOFTMAX_ALONG_ONE_AXIS = 13  # before this opset, it takes all axes from 
 @rewrites("Softplus", to="max(x, 0) + log(1 + exp(-|x|)), which does not overflow")
 def stable_softplus(sketch: Sketch) -> Tensor:
     x = sketch.input()
-    return x.op("Relu") + (x.op("Abs").op("Neg").op("Exp") + 1).op("Log")
+    small = x.op("Abs").op("Neg").op("Exp")
+    total = small + 1
+    lost = (small - (total - 1)) / total  # what that sum has rounded away, which is all of a very small result
+    return x.op("Relu") + (total.op("Log") + lost)
 
 
 @rewrites("Softmax", "LogSoftmax", to="a formula that subtracts the maximum first, and so does not overflow")
