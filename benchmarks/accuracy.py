@@ -8,7 +8,6 @@ the CPU time of their searches stay in that folder, and those of tools that are 
 """
 
 import argparse
-import json
 import logging
 import math
 import os
@@ -97,17 +96,17 @@ def judged(task, paths):
 
 def measure(name, task, folder, tools):
     is_decoder = name == "distilgpt2"
-    default, record = folder / f"{name}.default.onnx", folder / f"{name}.json"
+    default = folder / f"{name}.default.onnx"
     if not default.exists():
         if is_decoder:
             quantization.quantize_dynamic(task.path, default)
         else:
             quantization.quantize_static(task.path, default, Reader(task.tuning[:CALIBRATED]))
-    spent = json.loads(record.read_text()) if record.exists() else {}
+    records = {tool: folder / f"{name}.{tool}.seconds" for tool in TOOLS}
     for tool in tools:
         if not (is_decoder and tool == "NNCF"):
-            spent[tool] = TOOLS[tool](name, task, default, folder / f"{name}.{tool}.onnx")
-            record.write_text(json.dumps(spent))
+            records[tool].write_text(str(TOOLS[tool](name, task, default, folder / f"{name}.{tool}.onnx")))
+    spent = {tool: float(record.read_text()) for tool, record in records.items() if record.exists()}
     paths = {"float": task.path, "default": default} | {tool: folder / f"{name}.{tool}.onnx" for tool in spent}
     results = judged(task, paths)
     float_scores, float_seconds = results["float"]

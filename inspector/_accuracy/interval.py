@@ -8,8 +8,10 @@ _Z = 1.959964
 _T_FOR_FEW = {1: 12.706, 2: 4.303, 3: 3.182, 4: 2.776}  # where the series below is more than 0.2% off
 
 
-def drop_interval(scores: np.ndarray, references: np.ndarray, rows: np.ndarray) -> tuple[float, float]:
-    """Student's interval for the mean of the paired differences, weighted by batch size."""
+def drop_interval(
+    scores: np.ndarray, references: np.ndarray, rows: np.ndarray, limits: tuple[float, float] = (-math.inf, math.inf)
+) -> tuple[float, float]:
+    """Student's interval for the mean of the paired differences, weighted by batch size, within the possible drops."""
     drops, count = references - scores, len(scores)
     drop = float(np.average(drops, weights=rows))
     if not math.isfinite(drop):
@@ -22,8 +24,9 @@ def drop_interval(scores: np.ndarray, references: np.ndarray, rows: np.ndarray) 
         # That no answer changed in a few samples does not show that none ever will, so one change in each direction
         # is added to the spread.
         variance += 2 / float(rows.sum()) ** 2
+        limits = max(limits[0], -1.0), min(limits[1], 1.0)
     half = _t_quantile(count - 1) * math.sqrt(variance)
-    return drop - half, drop + half
+    return max(drop - half, limits[0]), min(drop + half, limits[1])
 
 
 def _counts_right_answers(scores: np.ndarray, rows: np.ndarray) -> bool:

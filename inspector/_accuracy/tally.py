@@ -37,6 +37,8 @@ class Judge:
         self.measures: list[Measure] = measures_for(model, first_cases, metric if isinstance(metric, str) else None)
         titles = {TITLES[measure.kind] for measure in self.measures}
         self.title = "the metric" if self.metric else titles.pop() if len(titles) == 1 else "the agreement"
+        lowest = -1.0 if any(measure.kind == "embeddings" for measure in self.measures) else 0.0
+        self.possible_drops = (-math.inf, math.inf) if self.metric else (0.0, 1 - lowest)
 
     def agreements(self, case: Case, outputs: Mapping[str, np.ndarray]) -> list[Agreement]:
         mask = padding_mask(case.feeds)
@@ -109,7 +111,7 @@ class Tally:
             self.judge.title,
             float(np.average(scores, weights=rows)),
             float(np.average(references, weights=rows)),
-            (0.0, 0.0) if is_identical else drop_interval(scores, references, rows),
+            (0.0, 0.0) if is_identical else drop_interval(scores, references, rows, self.judge.possible_drops),
             tuple(inputs for _, _, inputs in self._worst),
             tuple(dict.fromkeys((*self._findings(outputs, len(samples)), *findings))),
             tuple(index for _, index, _ in self._worst),

@@ -196,3 +196,9 @@ def test_other_back_ends_give_onnxruntimes_score(backend, package):
     config = {"INFERENCE_PRECISION_HINT": "f32"} if backend == "openvino" else {}
     result = oi.evaluate(NOISY, ORIGINAL, SAMPLES, runtime=oi.Runtime(backend=backend, config=config))
     assert result.score == oi.evaluate(NOISY, ORIGINAL, SAMPLES).score < 1
+
+
+def test_the_interval_holds_only_possible_drops():
+    reversed_choices = oi.evaluate(mlp(w3=-mlp_weights()["w3"]), ORIGINAL, SAMPLES)
+    assert reversed_choices.interval[0] < reversed_choices.drop == reversed_choices.interval[1] == 1
+    assert oi.evaluate(mlp(w3=mlp_weights()["w3"] * 1.001), ORIGINAL, SAMPLES).interval[0] == 0

@@ -41,12 +41,13 @@ class Scores(NamedTuple):
     divergence: float
 
     @classmethod
-    def of(cls, samples: np.ndarray) -> "Scores":
+    def of(cls, samples: np.ndarray, judge: Judge) -> "Scores":
         _, rows, scores, references, divergences = samples[np.argsort(samples[:, 0])].T
         score, reference, divergence = (
             float(np.average(each, weights=rows)) for each in (scores, references, divergences)
         )
-        return cls(len(samples), score, reference - score, drop_interval(scores, references, rows), divergence)
+        interval = drop_interval(scores, references, rows, judge.possible_drops)
+        return cls(len(samples), score, reference - score, interval, divergence)
 
 
 @dataclass(eq=False)
@@ -61,7 +62,7 @@ class Candidate:
 
     @property
     def scores(self) -> Scores:
-        return Scores.of(self.tally.samples)
+        return Scores.of(self.tally.samples, self.tally.judge)
 
 
 class Trials:
@@ -122,7 +123,7 @@ class Trials:
         """On the samples that no calibration and no ranking has used."""
         samples = candidate.tally.samples
         samples = samples[~np.isin(samples[:, 0], list(self._used))]
-        return Scores.of(samples) if len(samples) else None
+        return Scores.of(samples, self._judge) if len(samples) else None
 
     def damage(self, candidate: Candidate) -> DamageReport:
         """Measured on the search samples where it does worst and on ordinary ones, in turns."""
