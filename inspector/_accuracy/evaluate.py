@@ -7,7 +7,7 @@ from typing import Any
 
 from inspector._accuracy.evaluation import Evaluation
 from inspector._accuracy.originals import Original, first_cases
-from inspector._accuracy.running import Deployed, progress_bar
+from inspector._accuracy.running import Deployed, precision_remark, progress_bar
 from inspector._accuracy.samples import Metric, blaming, count_of
 from inspector._accuracy.tally import Judge, Tally, check_metric
 from inspector._core.progress import report
@@ -58,4 +58,4 @@ def evaluate(
                 outputs = deployed.run(case.feeds)
             tally.add(case, outputs, reference_score)
             report("Scoring the samples", case.index + 1, total)
-        return tally.evaluation((*deployed.findings, *source.findings))
+        return tally.evaluation((*deployed.findings, *source.findings), precision_remark(runtime, model))

@@ -52,6 +52,7 @@ class Evaluation:
     _worst_samples: tuple[int, ...]
     _samples: np.ndarray  # a row per sample, with SAMPLE_COLUMNS
     _outputs: tuple[OutputAgreement, ...]
+    _remark: str  # on the runtime's precision
 
     @property
     def drop(self) -> float:
@@ -60,15 +61,15 @@ class Evaluation:
 
     @property
     def summary(self) -> str:
-        """The scores and the drop in one sentence."""
+        """The scores and the drop in words."""
         low, high = self.interval
         rows, count = int(self._samples[:, 1].sum()), len(self._samples)
         on = counted(count, "sample") + (f" ({rows:,} rows)" if rows != count else "")
         interval = f" (95% interval {low:.3g} to {high:.3g})" if np.isfinite(self.interval).all() else ""
         return (
             f"On {on}, {self.measure} is {self.score:.4g} for the model and {self.reference_score:.4g} for the "
-            f"original: a drop of {self.drop:.3g}{interval}."
-        )
+            f"original: a drop of {self.drop:.3g}{interval}. {self._remark}"
+        ).rstrip()
 
     def to_frame(self) -> pd.DataFrame:
         """One row per sample, worst first: rows, score, reference_score, divergence, drop."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from inspector._accuracy.damage.layers import WEIGHT_INPUTS
 from inspector._accuracy.damage.measuring import Damage
 from inspector._accuracy.recovery import LayerRow, ModelRow, Recovery, time_text
+from inspector._accuracy.running import precision_remark
 from inspector._accuracy.search.search import Search
 from inspector._accuracy.search.trials import Candidate, Trials, file_bytes
 from inspector._core.errors import counted
@@ -27,7 +28,8 @@ def recovery_of(
     search: Search,
     notes: Sequence[Finding],
 ) -> Recovery:
-    evaluation, before = (each.tally.evaluation(each.findings) for each in (best, given))
+    remark = precision_remark(trials.runtime, original)
+    evaluation, before = (each.tally.evaluation(each.findings, remark) for each in (best, given))
     reference = evaluation.reference_score
     models = [
         ModelRow(
@@ -63,7 +65,7 @@ def recovery_of(
         None if best.plan.family == "given" else f"quantize_{best.plan.family}",
         list(best.built.nodes_to_exclude),
         tuple(dict.fromkeys(findings)),
-        _summary(best, trials, models, evaluation.measure),
+        f"{_summary(best, trials, models, evaluation.measure)}\n{remark}".rstrip(),
         best.built.settings,
         layers,
         tuple(models),

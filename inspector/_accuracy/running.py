@@ -13,6 +13,7 @@ from inspector._core import progress
 from inspector._core.errors import InspectorError
 from inspector._core.findings import Finding
 from inspector._model.model import Model
+from inspector._runtime.arithmetic import arithmetic
 from inspector._runtime.execute import execute
 from inspector._runtime.inputs import prepare_inputs
 from inspector._runtime.open_model import OpenModel
@@ -23,6 +24,15 @@ _QUIET_SECONDS = 2  # shorter work shows no progress bar
 
 def on_onnxruntimes_cpu(runtime: Runtime) -> bool:
     return is_onnxruntime(runtime) and tuple(runtime.providers) == CPU_ONLY
+
+
+def precision_remark(runtime: Runtime, model: Model) -> str:
+    """A sentence where the runtime computes with less precision than the model's types say, and else nothing."""
+    narrower = arithmetic(runtime, model._document)
+    if narrower is None:
+        return ""
+    remedy = f" For float32, set {narrower.setting} in oi.Runtime." if narrower.setting else ""
+    return f"Here {narrower.runtime} computes in {narrower.name}, which counts to the drop.{remedy}"
 
 
 class Deployed:

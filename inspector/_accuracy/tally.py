@@ -100,7 +100,7 @@ class Tally:
         """Whether some sample gave NaN or Inf where the original does not."""
         return bool(self._nonfinite)
 
-    def evaluation(self, findings: Iterable[Finding] = ()) -> Evaluation:
+    def evaluation(self, findings: Iterable[Finding], remark: str) -> Evaluation:
         samples = self.samples
         samples = samples[np.argsort(samples[:, 0])]
         _, rows, scores, references, divergences = samples.T
@@ -117,6 +117,7 @@ class Tally:
             tuple(index for _, index, _ in self._worst),
             samples,
             outputs,
+            remark,
         )
 
     def _findings(self, outputs: Sequence[OutputAgreement], count: int) -> Iterator[Finding]:

@@ -189,6 +189,16 @@ def test_what_another_runtime_loses_counts_to_the_drop():
     assert result.score == pytest.approx(same.mean()) and result.drop > 0.05
 
 
+def test_the_summary_names_a_runtime_that_computes_in_float16():
+    def load(path):
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path)
+        return lambda feeds: session.run(None, {"x": feeds["x"].astype("float16").astype("float32")})
+
+    assert "computes in float16" in oi.evaluate(ORIGINAL, ORIGINAL, SAMPLES, runtime=oi.Runtime(backend=load)).summary
+
+
 @pytest.mark.parametrize(("backend", "package"), [("openvino", "openvino"), ("opencv", "cv2")])
 def test_other_back_ends_give_onnxruntimes_score(backend, package):
     if not importlib.util.find_spec(package):  # importing openvino here would start its telemetry

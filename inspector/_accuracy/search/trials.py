@@ -72,7 +72,7 @@ class Trials:
         self, spool: Spool, judge: Judge, original: Deployed, runtime: Runtime, max_drop: float, budget: int | None
     ) -> None:
         self.max_drop = max_drop
-        self._spool, self._judge, self._original, self._runtime, self._budget = spool, judge, original, runtime, budget
+        self._spool, self._judge, self._original, self.runtime, self._budget = spool, judge, original, runtime, budget
         count = len(spool)
         self._searched = _spread(
             range(count), count if count < _FEWEST_TO_SPLIT else min(-(-count // 2), _MOST_SEARCHED)
@@ -93,7 +93,7 @@ class Trials:
     def given(self, built: Built) -> Candidate:
         """The user's model, on all samples. A runtime that takes it only in pieces may still take a fresh one."""
         candidate = Candidate(Plan("given"), built, Tally(built.model, self._judge))
-        with Deployed(built.model, self._runtime) as deployed:
+        with Deployed(built.model, self.runtime) as deployed:
             self._search(candidate, deployed)
             try:
                 candidate.seconds = self._seconds(deployed)
@@ -107,7 +107,7 @@ class Trials:
     def measured(self, plan: Plan, built: Built) -> Candidate:
         """A candidate that clearly fails on the search samples sees no others."""
         candidate = Candidate(plan, built, Tally(built.model, self._judge))
-        with Deployed(built.model, self._runtime) as deployed:
+        with Deployed(built.model, self.runtime) as deployed:
             candidate.seconds = self._seconds(deployed)
             self._search(candidate, deployed)
             if not (candidate.tally.is_broken or candidate.scores.interval[0] > self.max_drop):
@@ -116,7 +116,7 @@ class Trials:
 
     def finish(self, candidate: Candidate) -> None:
         """Score it on the samples that it has not seen."""
-        with Deployed(candidate.built.model, self._runtime) as deployed:
+        with Deployed(candidate.built.model, self.runtime) as deployed:
             self._finish(candidate, deployed)
 
     def held_out(self, candidate: Candidate) -> Scores | None:
@@ -135,7 +135,7 @@ class Trials:
         cases = [self._spool[index] for index in list(in_turns)[:_PROBES]]
         runs = max(_DAMAGE_PASSES * len(self._spool), _LEAST_DAMAGE_RUNS)
         model, original = candidate.built.model, candidate.built.float_model
-        found = measure_damage(model, original, cases, self._judge, self._runtime, ValueStore(self._budget), runs)
+        found = measure_damage(model, original, cases, self._judge, self.runtime, ValueStore(self._budget), runs)
         self._used.update(found.probes)
         return found
 
