@@ -51,7 +51,7 @@ def exports():
         "MaxPool, ceil_mode": nn.MaxPool2d(2, 2, 1, ceil_mode=True),
         "Softplus, large values": lambda x: F.softplus(x * 300),
         "LogSoftmax, large values": lambda x: F.log_softmax(x * 300, 1),
-        "GroupNorm": nn.GroupNorm(2, 4),
+        "GroupNorm": nn.GroupNorm(2, 4, affine=False),
     }
     cases = {name: (Between(layer).eval(), image) for name, layer in layers.items()}
     cases["int64 beyond 32 bits"] = Timestamps().eval(), torch.tensor([1_700_000_000_000, 5])

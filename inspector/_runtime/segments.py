@@ -17,7 +17,7 @@ from inspector._graph.randomness import draws
 from inspector._graph.sources import FileSource, Source, reference_of
 from inspector._graph.storage import stored_tensors
 from inspector._runtime.model_files import written
-from inspector._runtime.options import Runtime, is_onnxruntime
+from inspector._runtime.options import Runtime, interpreter, is_onnxruntime
 from inspector._runtime.process import description
 from inspector._runtime.scratch import scratch
 from inspector._runtime.values import type_proto_of
@@ -40,7 +40,7 @@ class Packed:
         """
         options: dict[str, Any] = {"frugal": True, "alone": False, "types_only": False, **flags}
         sources = self._sources.values()
-        in_place = is_onnxruntime(runtime) and (not sources or _reads_in_place(runtime.python))
+        in_place = is_onnxruntime(runtime) and (not sources or _reads_in_place(interpreter(runtime) if runtime.python else None))
         # A session maps the files that it reads, and Windows would refuse to save or export over a mapped file.
         locks_files = os.name == "nt" and in_place and any(isinstance(source, FileSource) for source in sources)
         small = sum(source.size for source in sources) < _REUSE_BYTES

@@ -54,7 +54,7 @@ class Investigation:
     bench: Bench
     failure: Failure | None  # of the whole file on the runtime
     obstacle: Obstacle | None = None
-    defects: tuple[Defect, ...] = ()  # in run order
+    defects: tuple[Defect, ...] = ()  # in run order, but the refused ones first
     complete: bool = False  # with right values in place of the defects, the outputs are right
     mended: bool = False  # with the workarounds in their place, the outputs are right
     right_in_float32: bool | None = None  # None unless the runtime computes in less, and can be told not to
@@ -148,7 +148,7 @@ def _defects(bench: Bench, located: Located) -> tuple[Defect, ...]:
             hopeless.add(likeness)
         approximation = nearest(bench, fault) if is_first and workaround is None else None
         defects.append(Defect(fault, _inside(bench, fault) or fault.node, workaround, approximation))
-    return tuple(defects)
+    return tuple(sorted(defects, key=lambda defect: defect.fault.kind != "refused"))
 
 
 def _inside(bench: Bench, fault: Fault) -> Node | None:
