@@ -21,8 +21,8 @@ from inspector._compare.runtime_faults.locating import locate
 from inspector._runtime.open_model import OpenModel
 
 RUNTIMES = {
-    "openvino": oi.Runtime(backend="openvino", config={"INFERENCE_PRECISION_HINT": "f32"}, timeout=60),
-    "opencv": oi.Runtime(backend="opencv", timeout=60),
+    "openvino": oi.Runtime(backend="openvino", config={"INFERENCE_PRECISION_HINT": "f32"}, threads=1),
+    "opencv": oi.Runtime(backend="opencv", threads=1),
 }
 
 
@@ -86,7 +86,7 @@ def is_right(model, case, runtime):
 def outcome(case, runtime):
     """None where onnxruntime gets the test wrong too."""
     model = oi.load(case.model)
-    if not is_right(model, case, oi.Runtime(optimize=False)):
+    if not is_right(model, case, oi.Runtime(optimize=False, threads=1)):
         return None
     if is_right(model, case, runtime):
         return "right"
@@ -114,12 +114,11 @@ def healthy(folder, *names):
     for name in names or zoo.NAMES:
         module, inputs = zoo.build(name)
         for exporter in zoo.EXPORTERS:
-            for backend in RUNTIMES:
-                result = oi.compare(
-                    zoo.export(name, exporter, folder), module, inputs, runtime=oi.Runtime(backend=backend)
-                )
-                problem = "" if result.verdict == "match" else result.summary
-                print(f"{name} | {exporter} | {backend} | {result.verdict} {problem}", flush=True)
+            for label, runtime in {"openvino, defaults": oi.Runtime(backend="openvino", threads=1), **RUNTIMES}.items():
+                result = oi.compare(zoo.export(name, exporter, folder), module, inputs, runtime=runtime)
+                error = result.outputs().relative_error.max()
+                problem = "" if result.verdict == "match" else f"{result.summary}\n{oi.repair(result).summary[:200]}"
+                print(f"{name} | {exporter} | {label} | {result.verdict} | {error:.1e} {problem}", flush=True)
 
 
 def growth():
