@@ -40,7 +40,9 @@ class Packed:
         """
         options: dict[str, Any] = {"frugal": True, "alone": False, "types_only": False, **flags}
         sources = self._sources.values()
-        in_place = is_onnxruntime(runtime) and (not sources or _reads_in_place(interpreter(runtime) if runtime.python else None))
+        in_place = is_onnxruntime(runtime) and (
+            not sources or _reads_in_place(interpreter(runtime) if runtime.python else None)
+        )
         # A session maps the files that it reads, and Windows would refuse to save or export over a mapped file.
         locks_files = os.name == "nt" and in_place and any(isinstance(source, FileSource) for source in sources)
         small = sum(source.size for source in sources) < _REUSE_BYTES

@@ -67,6 +67,18 @@ def test_every_refused_and_every_wrong_node_is_found(ops):
     assert found(bench_of(chain(ops), normal(6), with_defect(change))) == expected
 
 
+def test_a_fusion_that_is_wrong_in_every_layer_costs_one_search():
+    def fuses_wrongly(graph):
+        inner = {node.output[0] for node in graph.node if node.op_type == "Sin"} - {each.name for each in graph.output}
+        for node in graph.node:
+            node.op_type = "Exp" if node.op_type == "Neg" and node.input[0] in inner else node.op_type
+
+    layers = 48
+    bench = bench_of(chain(["Sin", "Neg", "Atan", "Neg"] * layers), normal(6), with_defect(fuses_wrongly))
+    assert found(bench) == [("wrong", f"n{4 * at}", f"n{4 * at + 1}") for at in range(layers)]
+    assert bench.runs <= layers + 2 * math.log2(4 * layers)
+
+
 def test_a_wrong_value_that_reaches_no_output_is_left_out():
     model = parse("""g (float[6] x) => (float[6] y) {
         [harmless] a = Sin(x)  zero = Sub(a, a)  b = Add(x, zero)  [bad] c = Atan(b)  y = Neg(c)

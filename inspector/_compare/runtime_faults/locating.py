@@ -7,13 +7,14 @@ the outputs are right. That also proves that the faults found are all that matte
 
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import zip_longest
 from typing import Any, Literal
 
 import ml_dtypes
 import numpy as np
 
 from inspector._compare.runtime_faults.bench import Bench, Outcome
-from inspector._graph.graph import Node
+from inspector._graph.graph import Graph, Node
 from inspector._runtime.execute import execute
 from inspector._runtime.options import plain_runtime
 
@@ -21,6 +22,7 @@ _MOST_SEARCHES = 40  # each finds one kind of fault; a model with more is not wo
 _LARGEST_PRUNED = 12  # nodes in a group that is made smaller one node at a time, at a run for each
 _ROUNDED_TO = {"bfloat16": ml_dtypes.bfloat16, "float16": np.float16, "TF32": np.float16, "float32": np.float32}
 
+_Group = tuple[Node, ...]  # its last node comes first
 Kind = Literal["refused", "wrong", "rounding"]
 
 
@@ -54,7 +56,7 @@ def locate(bench: Bench, *, dead_ends: bool = False, most_kinds: int = _MOST_SEA
         unread = (node for node in bench.graph.ordered if not any(n in bench.graph.consumers for n in node.outputs))
         ends = list(dict.fromkeys([*ends, *(name for node in unread for name in bench.results_of(node))]))
     search = _Search(bench, ends)
-    kinds: list[list[Fault]] = []  # each holds the faults of one operator
+    kinds: list[list[Fault]] = []  # each holds the faults of one operator, or of one group of operators
     while (outcome := search.without(kinds)) and outcome.is_bad:
         if kinds and (alike := list(search.alike(kinds[-1][0], kinds))):
             kinds[-1] += alike
@@ -222,38 +224,53 @@ class _Search:
         return all(name in values and not bench.judge.departs(value, values[name]) for name, value in results.items())
 
     def alike(self, fault: Fault, kinds: Sequence[Sequence[Fault]]) -> Iterator[Fault]:
-        """The other nodes of the same operator that fail on their own. All are tried in one run, side by side."""
-        if len(fault.outcome.part.nodes) != 1 or fault.node in self._tried_alike:
+        """The other places with the same operators that fail on their own. All are tried in one run, side by side."""
+        pattern, graph = fault.outcome.part.nodes, self.bench.graph
+        if not 0 < len(pattern) <= _LARGEST_PRUNED or fault.node in self._tried_alike:
             return
         self._tried_alike.add(fault.node)
         known = {each.node for faults in kinds for each in faults}
-        operator = fault.node.op, fault.node.domain
-        nodes = [
-            node
-            for node in self.bench.graph.upstream(self.ends)
-            if (node.op, node.domain) == operator and node not in known and self.bench.results_of(node)
-        ]
+        lasts = (node for node in graph.upstream(self.ends) if node not in known and self.bench.results_of(node))
+        groups = (group for last in lasts if (group := _occurrence(graph, pattern, fault.node, last)))
         # One that reads another's result must get the right value of it, and so runs in a later batch.
-        batches: dict[int, list[Node]] = {}
-        batch_of: dict[str, int] = {}
-        for node in nodes:
-            taken = {batch_of.get(name) for name in node.reads}
+        batches: dict[int, list[_Group]] = {}
+        batches_of: dict[str, set[int]] = {}
+        for group in groups:
+            touched = (name for node in group for name in (*node.reads, *node.outputs))
+            taken = set[int]().union(*(batches_of.get(name, ()) for name in touched))
             number = next(number for number in range(len(taken) + 1) if number not in taken)
-            batches.setdefault(number, []).append(node)
-            batch_of.update(dict.fromkeys(node.outputs, number))
+            batches.setdefault(number, []).append(group)
+            for name in (name for node in group for name in node.outputs if name):
+                batches_of.setdefault(name, set()).add(number)
         for batch in batches.values():
             yield from self._failing(batch, fault.outcome)
 
-    def _failing(self, nodes: Sequence[Node], like: Outcome) -> Iterator[Fault]:
-        targets = [name for node in nodes for name in self.bench.results_of(node)]
-        outcome = self._alone(nodes, targets)
-        if len(nodes) == 1:
+    def _failing(self, groups: Sequence[_Group], like: Outcome) -> Iterator[Fault]:
+        targets = [name for group in groups for name in self.bench.results_of(group[0])]
+        outcome = self._alone([node for group in groups for node in group], targets)
+        if len(groups) == 1:
             if outcome.is_like(like):
-                yield self._fault(nodes[0], targets, outcome)
+                yield self._fault(groups[0][0], targets, outcome)
         elif outcome.failure:
-            for half in (nodes[: len(nodes) // 2], nodes[len(nodes) // 2 :]):
+            for half in (groups[: len(groups) // 2], groups[len(groups) // 2 :]):
                 yield from self._failing(half, like)
         else:
-            for node in nodes:
-                if any(name in outcome.wrong for name in node.outputs):
-                    yield from self._failing([node], like)
+            for group in groups:
+                if any(name in outcome.wrong for name in group[0].outputs):
+                    yield from self._failing([group], like)
+
+
+def _occurrence(graph: Graph, pattern: Collection[Node], end: Node, last: Node) -> _Group | None:
+    """The nodes that lead to `last` as those of the pattern lead to its `end`."""
+    matched: dict[Node, Node] = {}
+    pending: list[tuple[Node, Node | None]] = [(end, last)]
+    while pending:
+        ours, theirs = pending.pop()
+        if theirs is None or (ours.op, ours.domain) != (theirs.op, theirs.domain):
+            return None
+        if ours not in matched:
+            matched[ours] = theirs
+            for own, other in zip_longest(ours.inputs, theirs.inputs, fillvalue=""):
+                if (producer := graph.producers.get(own)) and producer in pattern:
+                    pending.append((producer, graph.producers.get(other)))
+    return tuple(matched.values()) if len(matched) == len(pattern) else None

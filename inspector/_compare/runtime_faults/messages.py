@@ -19,7 +19,7 @@ from inspector._runtime.options import title
 
 _NAMED = 8  # nodes in one sentence
 _OTHERS = {
-    "refused": "It also refuses {}.",
+    "refused": "It does not run {} either.",
     "wrong": "It is also wrong in {}.",
     "rounding": "Rounding errors also grow in {}.",
 }
@@ -29,8 +29,9 @@ _FAILS_BY = {FailureKind.CRASHED: "crashes in", FailureKind.TIMED_OUT: "does not
 def overview(found: Investigation) -> str:
     """The first defect in full, then the others by name, then what to do."""
     runtime = title_with_version(found.bench.runtime)
+    in_float32 = ", in float32 too" if found.right_in_float32 is False and not found.failure else ""
     only_rounds = found.obstacle == "rounding" or {defect.fault.kind for defect in found.defects} == {"rounding"}
-    blame = _precision(found, runtime) if only_rounds else f"The fault is in {runtime}."
+    blame = _precision(found, runtime) if only_rounds else f"The fault is in {runtime}{in_float32}."
     lines = [f"The graph is right: it matches on plain onnxruntime. {blame}"]
     if not found.defects:
         return "\n".join([*lines, _without_a_node(found)])
@@ -41,8 +42,7 @@ def overview(found: Investigation) -> str:
             ops = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
             named = listing(nodes, _NAMED) + (f" ({ops})" if len(nodes) > _NAMED else "")
             lines.append(sentence.format(named))
-    in_float32 = " The fault remains in float32." if found.right_in_float32 is False and not found.failure else ""
-    return "\n".join([*lines, _outlook(found) + in_float32])
+    return "\n".join([*lines, _outlook(found)])
 
 
 def describe(bench: Bench, defect: Defect) -> str:

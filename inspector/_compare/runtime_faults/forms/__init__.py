@@ -24,7 +24,7 @@ def exact_forms(bench: Bench, node: Node) -> Iterator[Form]:
     shared = list(equivalents(bench.model, node, runtime=plain_runtime(bench.runtime)))
     if node.op in _LEFT_IDLE:  # the runtime may still refuse the node that these forms leave behind
         for description, edits in shared:
-            yield Form(description.partition(",")[0], (*edits[:-1], Edit("remove", (node.name,))))
+            yield Form(description.partition(" in front")[0], (*edits[:-1], Edit("remove", (node.name,))))
     yield from registered_forms(bench, node, for_any_operator=False)
     yield from (Form(*form) for form in shared)
     yield from registered_forms(bench, node, for_any_operator=True)
