@@ -119,9 +119,8 @@ def real_programs(folder):
             _, state = detector(audio[:, start : start + 576], state, 16000)
 
     def swapped_halves(editor):
-        nodes = editor.model.nodes(op="Concat")
-        node = next(name for name in nodes.index if "then_branch" in name and name.endswith("/decoder/Concat"))
-        editor.replace(node, "Concat", *nodes.loc[node, "inputs"][::-1], axis=0)
+        node = "16k//decoder/Concat"
+        editor.replace(node, "Concat", *editor.model.nodes().loc[node, "inputs"][::-1], axis=0)
         return node
 
     yield "silero-vad", {detector: [data / "silero_vad.onnx"]}, listen, None, swapped_halves

@@ -97,7 +97,7 @@ def node_tests(constant_inputs=False):
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        cases = collect_testcases()
+        cases = collect_testcases(None)
     for case in cases:
         proto, (inputs, outputs) = undeclared(case.model), case.data_sets[0]
         for value, given in zip(proto.graph.input, map(array, inputs)):

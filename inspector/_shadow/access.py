@@ -6,6 +6,7 @@ from inspector._compare.references.kinds import Reference
 from inspector._compare.result import Comparison
 from inspector._core.errors import unknown
 from inspector._model.model import Model
+from inspector._runtime.options import Runtime
 from inspector._shadow.following import Attempt, attempt_at
 from inspector._shadow.judging import CallReport
 from inspector._shadow.one_call import compared, reference_for
@@ -23,6 +24,10 @@ def shadow_of(result: Any) -> Shadow | None:
 
 def calls_of(shadow: Shadow) -> tuple[CallReport, ...]:
     return shadow._outcome.calls
+
+
+def runtime_of(shadow: Shadow) -> Runtime | None:
+    return shadow._outcome.program.options.runtime
 
 
 def texts_of(shadow: Shadow) -> Texts | None:

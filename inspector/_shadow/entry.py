@@ -10,6 +10,7 @@ from typing import Any
 from inspector._compare import compare as one_call
 from inspector._compare.references import recording as one_run
 from inspector._compare.references.kinds import FunctionReference
+from inspector._compare.references.record import record as record_one_call
 from inspector._compare.repair import Repair
 from inspector._compare.repair import repair as repair_one_call
 from inspector._compare.result import Comparison
@@ -229,7 +230,7 @@ def record(
         raise InspectorError("calls= is for recording a shadow. A module is recorded for one call.")
     if inputs is None and callable(module):
         raise InspectorError("Recording a module needs its inputs, as in oi.record(module, example).")
-    return one_run.record(module, inputs, weights=weights, memory=memory)
+    return record_one_call(module, inputs, weights=weights, memory=memory)
 
 
 def load_recording(path: str | os.PathLike[str]) -> one_run.Recording | ProgramRecording:

@@ -8,7 +8,7 @@ import numpy as np
 
 from inspector._compare.result import Comparison
 from inspector._core.edits import Edit
-from inspector._core.errors import Cancelled, InspectorError, listing
+from inspector._core.errors import Cancelled, InspectorError, counted, listing
 from inspector._edit.apply import apply_edits
 from inspector._graph.graph import Node
 from inspector._model.access import document_of, nodes_of
@@ -37,6 +37,7 @@ def wiring_fault(attempt: Attempt, comparison: Comparison) -> Fault | None:
     return (
         _outputs_swapped(attempt)
         or _inputs_swapped(attempt)
+        or _joined_backwards(attempt)
         or _input_misread(attempt)
         or _wrong_tensor_returned(attempt, comparison)
     )
@@ -139,6 +140,29 @@ def _reads(model: Model, tensor: str) -> list[tuple[Node, int]]:
     """Where the tensor's values are read, and not only its shape."""
     nodes = (node for node in nodes_of(model).values() if node.op not in ("Shape", "Size"))
     return [(node, position) for node in nodes for position, name in enumerate(node.inputs) if name == tensor]
+
+
+def _joined_backwards(attempt: Attempt) -> Fault | None:
+    """An output ends with the state that came in, where PyTorch's begins with it."""
+    fix, nodes = [], []
+    for node in nodes_of(attempt.model).values():
+        if node.op == "Concat" and len(node.inputs) == 2 and node.inputs[1] in attempt.state_inputs:
+            past, axis = attempt.feeds[node.inputs[1]], node.attributes.get("axis", 0)
+            joined = (attempt.expected(name) for name in attempt.failed)
+            if any(
+                past.size and a.ndim == past.ndim and np.array_equal(along(a, axis, 0, past.shape[axis]), past)
+                for a in joined
+            ):
+                nodes.append(node.name)
+                fix.append(Edit("replace", (node.name, "Concat", *node.inputs[::-1]), {"axis": axis}))
+    if not (fix and (other := edited(attempt.model, tuple(fix))) and _is_mended(attempt, attempt.again(model=other))):
+        return None
+    more = f" So do {counted(len(nodes) - 1, 'more node')}." * (len(nodes) > 1)
+    message = (
+        f"Concat {nodes[0]!r} puts the new entries before the state, where PyTorch puts them after it.{more} "
+        "With the two inputs the other way round, the call matches PyTorch."
+    )
+    return Fault("state", message, nodes[0], tuple(nodes), tuple(fix))
 
 
 def _input_misread(attempt: Attempt) -> Fault | None:

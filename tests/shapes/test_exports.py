@@ -30,7 +30,9 @@ def example(batch, height, width):
     return torch.randn(batch, 3, height, width), torch.zeros(batch, dtype=torch.int64)
 
 
-@pytest.mark.parametrize("dynamo", [False, True])
+@pytest.mark.parametrize(
+    "dynamo", [False, pytest.param(True, marks=pytest.mark.needs(torch="2.8", reason="named dynamic_shapes"))]
+)
 def test_dynamic_exports_are_resolved_and_right_at_other_sizes(dynamo, tmp_path):
     axes = {"image": {0: "batch", 2: "height", 3: "width"}, "labels": {0: "batch"}}
     options = {"dynamic_shapes" if dynamo else "dynamic_axes": axes, "input_names": list(axes), "opset_version": 18}

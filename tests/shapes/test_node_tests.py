@@ -12,6 +12,7 @@ from inspector._shapes.call import RULES, Undetermined
 
 @pytest.mark.xdist_group("node tests of shapes")
 @pytest.mark.parametrize(("constant_inputs", "share"), [(False, 0.85), (True, 0.96)])
+@pytest.mark.needs(onnx="1.24", reason="the shares are those of its node tests")
 def test_no_node_test_gets_an_error_or_a_wrong_shape(constant_inputs, share, monkeypatch):
     monkeypatch.setattr(operators, "GIVING_UP", Undetermined)  # a rule that trips over a valid node fails the test
     statuses, problems = [], []

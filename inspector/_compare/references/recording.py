@@ -18,15 +18,10 @@ from typing import Any
 
 import numpy as np
 
-from inspector._compare.references.kinds import FunctionReference
-from inspector._compare.references.sample import Sample, call_arguments
 from inspector._core.errors import InspectorError
 from inspector._core.steps import Ref, Run, Step
 from inspector._files.atomic import atomic_file, user_path
 from inspector._files.protection import protect
-from inspector._runtime.arrays import opened
-from inspector._runtime.memory import Memory, budget_for
-from inspector._runtime.store import ValueStore
 
 FORMAT = "onnx-inspector recording"
 VERSION, PROGRAM_VERSION = 1, 2  # of the recording of one call, and of a program
@@ -61,20 +56,6 @@ class Recording:
     def __repr__(self) -> str:
         outputs = ", ".join(f"{key}: {value.dtype} {value.shape}" for key, value in self._run.outputs.items())
         return f"Recording of {len(self._run.steps):,} tensors, with the outputs {outputs}"
-
-
-def record(module: Any, inputs: Any, *, weights: bool = True, memory: Memory = None) -> Recording:
-    """Run the module once and keep all that it computed. Without its `weights`, wrong ones cannot be restored."""
-    if not (callable(module) or hasattr(module, "graph_signature")) or isinstance(module, type):
-        raise InspectorError(f"record takes a PyTorch module or function, not a {type(module).__name__}.")
-    reference, store = FunctionReference(module), ValueStore(budget_for(memory).store)
-    run = reference.run(Sample(call_arguments(reference.function, opened(inputs))[0], {}, {}), store)
-    for key in {step.buffer for step in run.steps if step.buffer and not step.varies}:
-        if not weights:
-            store.pop(key, None)  # what is computed from weights alone gives them away too
-        elif key not in store:
-            store[key] = run.buffers[key].copy()
-    return Recording(replace(run, buffers=store))
 
 
 def is_recording(path: str | os.PathLike[str]) -> bool:
