@@ -1,8 +1,8 @@
-"""Shape inference against real runs, beside onnx's and onnxruntime's, and the time of lint and of an edit.
+"""Shape inference against real runs, beside three peers, and the time of lint and of an edit.
 
 python -m benchmarks.shapes ZOO_FOLDER [DYNAMIC_ZOO_FOLDER]
 
-Models that are not in the folders are exported first.
+Models that are not in the folders are exported first. It needs onnx-shape-inference.
 """
 
 import copy
@@ -36,6 +36,16 @@ def by_onnxruntime(proto):
     from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
 
     return SymbolicShapeInference.infer_shapes(proto, auto_merge=True)
+
+
+def by_onnx_shape_inference(proto):
+    import onnx_ir
+    from onnx_shape_inference import infer_symbolic_shapes
+
+    return onnx_ir.to_proto(infer_symbolic_shapes(onnx_ir.from_proto(proto), warn_on_missing=False))
+
+
+PEERS = {"onnx": by_onnx, "onnxruntime": by_onnxruntime, "onnx-shape-inference": by_onnx_shape_inference}
 
 
 def undeclared(proto):
@@ -76,15 +86,19 @@ def cell(counts):
     return f"{counts['match']:,} / {counts['mismatch']}" + (f", {counts['raised']} raised" if counts["raised"] else "")
 
 
+def heading(*columns):
+    return f"| {' | '.join(columns)} |\n{'|---' * len(columns)}|"
+
+
 def zoo_table(paths):
-    print("| model | tensors | onnx-inspector | onnx | onnxruntime |\n|---|---|---|---|---|")
+    print(heading("model", "tensors", "onnx-inspector", *PEERS))
     for path in paths:
         model = oi.load(path)
         named = {dim for name in model.inputs for dim in model._type(name).shape}
         check = oi.check_shapes(model, dims={name: size for name, size in SIZES.items() if name in named})
         actual = check.to_frame()["actual"].dropna().to_dict()
         proto = model.to_proto()
-        peers = [cell(peer_counts(infer, proto, actual)) for infer in (by_onnx, by_onnxruntime)]
+        peers = [cell(peer_counts(infer, proto, actual)) for infer in PEERS.values()]
         print(f"| {path.stem} | {len(actual):,} | {cell(Counter(check.counts))} | {' | '.join(peers)} |", flush=True)
 
 
@@ -108,14 +122,14 @@ def node_tests(constant_inputs=False):
 
 
 def node_test_table():
-    print("| node tests | outputs | onnx-inspector | onnx | onnxruntime |\n|---|---|---|---|---|")
+    print(heading("node tests", "outputs", "onnx-inspector", *PEERS))
     for constant_inputs in (False, True):
-        totals, outputs = [Counter(), Counter(), Counter()], 0
+        totals, outputs = [Counter() for _ in range(1 + len(PEERS))], 0
         for _, proto, expected in node_tests(constant_inputs):
             values, shapes = oi.load(proto)._shapes.values, {name: array.shape for name, array in expected.items()}
             totals[0].update(status_of(values[name], TensorType.of_array(a), {}) for name, a in expected.items())
-            totals[1] += peer_counts(by_onnx, proto, shapes)
-            totals[2] += peer_counts(by_onnxruntime, proto, shapes)
+            for total, infer in zip(totals[1:], PEERS.values()):
+                total.update(peer_counts(infer, proto, shapes))
             outputs += len(expected)
         label = "inputs made constant" if constant_inputs else "as they are"
         print(f"| {label} | {outputs:,} | {' | '.join(map(cell, totals))} |", flush=True)

@@ -141,7 +141,7 @@ class Conventions:
     def output_for(self, name: str) -> str | None:
         return self.present.get(part) if (part := cache_part(name)) else None
 
-    def conformed(self, path: str, ours: np.ndarray, theirs: np.ndarray) -> np.ndarray:
+    def conformed(self, path: str, ours: np.ndarray, theirs: np.ndarray, *, mask_padding: bool = True) -> np.ndarray:
         """PyTorch's output in the file's form. Where PyTorch has nothing to compare, it holds the file's own values.
 
         That is so for padding, for the entries that a sliding window dropped, and for logits that were not kept.
@@ -159,7 +159,7 @@ class Conventions:
                 return theirs[:, -1] if ours.ndim == 2 else theirs[:, -1:]
             if ours.ndim == 3 and ours.shape[1] == self.new:
                 theirs = with_head(ours, theirs, 1)
-        pads = self._pads_in(part, ours.shape) if ours.shape == theirs.shape else None
+        pads = self._pads_in(part, ours.shape) if mask_padding and ours.shape == theirs.shape else None
         # NaN in padding still counts, because attention spreads it.
         return theirs if pads is None else np.where(pads & np.isfinite(ours), ours.astype(theirs.dtype), theirs)
 

@@ -54,10 +54,12 @@ class Attempt:
         """For each output of the file that has one, the path of its partner among the call's results."""
         return paired_outputs(self.binding, self.outputs, self.program.options.outputs)
 
-    def expected(self, name: str) -> np.ndarray:
+    def expected(self, name: str, *, mask_padding: bool = True) -> np.ndarray:
         path = self.pairs[name]
         theirs = self.moment.outputs[path]
-        return theirs if self.outputs is None else self.binding.conventions.conformed(path, self.outputs[name], theirs)
+        if self.outputs is None:
+            return theirs
+        return self.binding.conventions.conformed(path, self.outputs[name], theirs, mask_padding=mask_padding)
 
     @cached_property
     def reports(self) -> dict[str, OutputReport]:

@@ -92,7 +92,7 @@ def _carriers(attempt: Attempt) -> dict[str, str]:
         return next((name for name, front in fronts if front.size and np.array_equal(front, feeds[name])), None)
 
     for output in attempt.state_outputs:
-        theirs = front_of(attempt.expected(output))
+        theirs = front_of(attempt.expected(output, mask_padding=False))
         if theirs and (ours := front_of((attempt.outputs or {})[output])):
             found[theirs] = ours
     return found
@@ -148,7 +148,7 @@ def _joined_backwards(attempt: Attempt) -> Fault | None:
     for node in nodes_of(attempt.model).values():
         if node.op == "Concat" and len(node.inputs) == 2 and node.inputs[1] in attempt.state_inputs:
             past, axis = attempt.feeds[node.inputs[1]], node.attributes.get("axis", 0)
-            joined = (attempt.expected(name) for name in attempt.failed)
+            joined = (attempt.expected(name, mask_padding=False) for name in attempt.failed)
             if any(
                 past.size and a.ndim == past.ndim and np.array_equal(along(a, axis, 0, past.shape[axis]), past)
                 for a in joined

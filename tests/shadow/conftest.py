@@ -1,4 +1,10 @@
 import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def same_prompts_in_any_order():
+    torch.manual_seed(0)
 
 
 @pytest.fixture(scope="session")
