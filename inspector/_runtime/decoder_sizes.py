@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from inspector._core.errors import InspectorError
 from inspector._graph.document import Document
 from inspector._graph.types import Dim, TensorType
+from inspector._runtime.cache_buffers import cache_buffers
 from inspector._runtime.cache_names import LENGTH_AXIS, cache_part
 from inspector._shapes.inference import infer
 
@@ -19,6 +20,7 @@ class DecoderAxes:
     new: list[tuple[str, int, Dim]]
     past: list[tuple[str, int, Dim]]
     total: list[tuple[str, int, Dim]]
+    buffers: frozenset[str]  # among the past: their length is not the number of tokens
 
     @classmethod
     def of(cls, document: Document) -> "DecoderAxes | None":
@@ -34,11 +36,13 @@ class DecoderAxes:
             [(name, 1, shapes[name][1]) for name in (tokens, "position_ids") if len(shapes.get(name, ())) > 1],
             [(name, len(shapes[name]) + LENGTH_AXIS, shapes[name][LENGTH_AXIS]) for name in past],
             [(name, 1, shapes[name][1]) for name in masks if len(shapes.get(name, ())) == 2],
+            frozenset(cache_buffers(document)),
         )
 
     def lengths(self, dims: Mapping[str, int], usual: int) -> tuple[int, int]:
         """How many new and past tokens. Unless told otherwise, a prompt has no past and a step has one token."""
-        new, past, total = (_given(axes, dims) for axes in (self.new, self.past, self.total))
+        growing = [axis for axis in self.past if axis[0] not in self.buffers]
+        new, past, total = (_given(axes, dims) for axes in (self.new, growing, self.total))
         if new is None:
             new = total - past if total is not None and past is not None else 1 if past else total or usual
         if past is None:

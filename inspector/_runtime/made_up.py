@@ -11,6 +11,7 @@ from inspector._core.errors import InspectorError, unknown
 from inspector._graph.document import Document
 from inspector._graph.graph import Node
 from inspector._graph.types import TensorType, bytes_text, is_float, numpy_dtype
+from inspector._runtime.cache_buffers import cache_buffers
 from inspector._runtime.decoder_sizes import DecoderAxes, head_sizes
 from inspector._runtime.memory import available_bytes
 from inspector._runtime.values import type_of
@@ -68,8 +69,9 @@ class _Maker:
         new, self.past = axes.lengths(self.sizes, _LENGTH)
         for group, size in ((axes.new, new), (axes.past, self.past), (axes.total, new + self.past)):
             self.settled.update(((name, axis), size) for name, axis, _ in group)
-        heads = head_sizes(self.document)
+        heads, buffers = head_sizes(self.document), cache_buffers(self.document)
         for name, axis, _ in axes.past:
+            self.settled.update({(name, axis): buffers[name].capacity} if name in buffers else {})
             self.settled.update({(name, axis + 1): heads[name]} if name in heads else {})
 
     def value(self, name: str, kind: TypeProto) -> Any:

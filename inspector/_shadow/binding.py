@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
@@ -11,11 +12,14 @@ from inspector._graph.types import TensorType, is_float, numpy_dtype, shape_text
 from inspector._model.access import document_of, name_of
 from inspector._model.model import Model
 from inspector._runtime.arrays import to_array
+from inspector._runtime.cache_buffers import CacheBuffer, cache_buffers
 from inspector._runtime.cache_names import LENGTH_AXIS, CachePart, cache_part
 from inspector._runtime.made_up import usual_shape
 from inspector._shadow.conventions import Conventions, part_at, with_head
 from inspector._shadow.matching import by_name, by_order
 from inspector._shadow.tape import Arrays, Call, Moment, Value
+
+_BUFFERS: WeakKeyDictionary[Model, dict[str, CacheBuffer]] = WeakKeyDictionary()
 
 
 class Unmatched(InspectorError):
@@ -35,6 +39,12 @@ class Binding:
     fixed: Arrays = field(default_factory=dict)  # the user's constants, and state that starts empty
     empty: list[str] = field(default_factory=list)  # that state
 
+    @property
+    def buffers(self) -> dict[str, CacheBuffer]:
+        if self.model not in _BUFFERS:
+            _BUFFERS[self.model] = cache_buffers(document_of(self.model))
+        return _BUFFERS[self.model]
+
     def feeds(self, inputs: Arrays | None = None, *, longer: Mapping[str, np.ndarray] | None = None) -> Arrays:
         """The file's inputs from the call's, or from others in their place.
 
@@ -46,17 +56,33 @@ class Binding:
         for name, path in self.paths.items():
             value, part = np.asarray(given[path]), part_at(path)
             if part and part.grows and value.ndim > 2:
-                if not _is_static(self.declared[name], value):
+                if name in self.buffers or not _is_static(self.declared[name], value):
                     value = conventions.filled(value, path)
                 own = (longer or {}).get(path)
                 if own is not None and own.ndim == value.ndim and own.shape[LENGTH_AXIS] <= conventions.seen:
                     value = with_head(own, value, LENGTH_AXIS)
-                lengths.append(value.shape[LENGTH_AXIS])
+                lengths.append(conventions.seen if name in self.buffers else value.shape[LENGTH_AXIS])
             feeds[name] = value
+        for name in self.buffers.keys() & {*self.paths, *self.empty}:
+            feeds[name] = self.buffers[name].holding(feeds[name], conventions.seen)
         for name, path in self.supplied.items():
             as_given = path in given and len(self.declared[name].shape or ()) == np.ndim(given[path]) > 2
             feeds[name] = given[path] if as_given else conventions.supplied(name, path, max(lengths, default=None))
         return {name: _shaped(feeds[name], kind, conventions.batch) for name, kind in self.declared.items()}
+
+    def conformed(
+        self, name: str, path: str, ours: np.ndarray, theirs: np.ndarray, *, mask_padding: bool = True
+    ) -> np.ndarray:
+        """PyTorch's result at `path`, in the form of the file's output `name`."""
+        theirs = self.conventions.conformed(path, self.entries(name, ours), theirs, mask_padding=mask_padding)
+        return self.buffers[name].holding(theirs, self.conventions.total, ours) if self._is_buffer(name) else theirs
+
+    def entries(self, name: str, output: np.ndarray) -> np.ndarray:
+        """An output of the file, without the rows of a buffer that hold nothing."""
+        return self.buffers[name].entries(output, self.conventions.total) if self._is_buffer(name) else output
+
+    def _is_buffer(self, name: str) -> bool:
+        return name in self.buffers and self.conventions.has_cache
 
     @property
     def unused(self) -> list[str]:

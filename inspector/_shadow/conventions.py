@@ -46,6 +46,7 @@ class Conventions:
         self.batch, self.new = self.inputs[self.tokens].shape[:2] if self.tokens else (0, 0)
         held, self.present = _parts(self.inputs), _parts(self.outputs)
         self.seen = self._seen(held)  # tokens before this call
+        self.total = self.seen + self.new
         self.past = held if self.seen or not any(part.grows for part in held) else {}
 
     def _seen(self, held: Mapping[CachePart, str]) -> int:
@@ -93,11 +94,11 @@ class Conventions:
             if path == self._encoder_mask_path:
                 return np.ones((self.batch, self._encoder_length), np.int64) if given is None else given
             mask, width = self._mask(), (self.seen if past is None else past) + self.new
-            mask = np.ones((self.batch, self.seen + self.new), np.int64) if mask is None else mask
+            mask = np.ones((self.batch, self.total), np.int64) if mask is None else mask
             return mask[:, -width:] if mask.shape[1] > width else mask
         if given is not None:
             return given
-        positions = np.arange(self.seen, self.seen + self.new)
+        positions = np.arange(self.seen, self.total)
         if name.endswith("position_ids"):
             return np.tile(positions, (self.batch, 1))
         others = {
@@ -124,7 +125,7 @@ class Conventions:
         mask = self.inputs.get(name, self.inputs.get(f"{name}.full_attention"))
         if mask is None or mask.ndim != 4:
             return mask if mask is not None and mask.ndim == 2 else None
-        last = mask[:, 0, -1, : self.seen + self.new]
+        last = mask[:, 0, -1, : self.total]
         return (last if last.dtype == bool else last > -1).astype(np.int64)
 
     @cached_property
@@ -138,6 +139,12 @@ class Conventions:
         is_longer = part and part.grows and array.shape[LENGTH_AXIS] > self.seen
         return along(array, LENGTH_AXIS, 0, self.seen) if is_longer else array
 
+    def window_at(self, path: str) -> int | None:
+        """How many tokens the layer of this part of the cache attends to, if the cache says that it has a limit."""
+        part = part_at(path)
+        ending = f"layers.{part and part.layer}.sliding_window"
+        return next((int(size) for name, size in self.numbers.items() if name.endswith(ending)), None)
+
     def output_for(self, name: str) -> str | None:
         return self.present.get(part) if (part := cache_part(name)) else None
 
@@ -146,7 +153,7 @@ class Conventions:
 
         That is so for padding, for the entries that a sliding window dropped, and for logits that were not kept.
         """
-        part, total = part_at(path), self.seen + self.new
+        part, total = part_at(path), self.total
         if part and part.cross and self.past and not ours.size:
             return ours  # the with-past branch of a merged decoder returns placeholders
         if part and part.grows and ours.ndim == theirs.ndim > 2:

@@ -9,10 +9,11 @@ from inspector._compare.references.kinds import ReferenceFailed
 from inspector._compare.references.sample import call_arguments
 from inspector._core.errors import InspectorError
 from inspector._core.nesting import is_array, leaves
-from inspector._model.access import type_of
+from inspector._model.access import document_of, type_of
 from inspector._model.model import Model
 from inspector._runtime.arrays import opened, to_array
-from inspector._runtime.cache_names import cache_part
+from inspector._runtime.cache_buffers import CacheBuffer, cache_buffers
+from inspector._runtime.cache_names import CachePart, cache_part
 from inspector._runtime.inputs import Inputs, prepare_inputs
 from inspector._shadow.binding import described
 from inspector._shadow.tape import Tape
@@ -37,10 +38,12 @@ def is_decoder(model: Model, reference: Any, inputs: Any) -> bool:
     return hasattr(_plain(reference), "generation_config") or (inputs is not None and len(given) < len(model.inputs))
 
 
-def holds_cache(reference: Any, inputs: Any) -> bool:
+def holds_cache(model: Model, reference: Any, inputs: Any) -> bool:
     """Whether an object among the inputs has tensors inside that the file takes one by one."""
-    objects = [leaf for _, leaf in leaves(inputs) if not is_array(leaf)]
-    return callable(reference) and any("Cache" in kind.__name__ for leaf in objects for kind in type(leaf).__mro__)
+    given = [leaf for _, leaf in leaves(inputs)]
+    if not callable(reference) or not any("Cache" in kind.__name__ for leaf in given for kind in type(leaf).__mro__):
+        return False
+    return any(map(cache_part, model.inputs)) or len(model.inputs) > sum(map(is_array, given))
 
 
 def _plain(module: Any) -> Any:
@@ -120,6 +123,7 @@ def _arguments(model: Model, module: Any, inputs: Any) -> tuple[dict[str, Any], 
         names = model.inputs if is_flat else parameters
         given = {names[int(key)] if key.isdigit() and int(key) < len(names) else key: value for key, value in values}
     parts = {part: to_array(value) for name, value in given.items() if (part := cache_part(name))}
+    parts |= _from_buffers(model, given)
     if any(part.kind not in ("key", "value") and array.any() for part, array in parts.items()):
         raise InspectorError("A recurrent state cannot be given as arrays. Leave it out, or give a cache object.")
     arguments = {
@@ -135,6 +139,19 @@ def _arguments(model: Model, module: Any, inputs: Any) -> tuple[dict[str, Any], 
         arguments = _for_encoder_decoder(module, given, cross)
     has_past = any(keys.size for keys, _ in own)
     return arguments, own if has_past else [], cross if has_past else []
+
+
+def _from_buffers(model: Model, given: Mapping[str, Any]) -> dict[CachePart, np.ndarray]:
+    """The mask tells how many tokens a buffer has seen. Zeros stand for the entries that its window has dropped."""
+    buffers = {name: buffer for name, buffer in cache_buffers(document_of(model)).items() if name in given}
+    if not (buffers and {"attention_mask", "input_ids"} <= given.keys()):
+        return {}
+    seen = np.shape(given["attention_mask"])[-1] - np.shape(given["input_ids"])[-1]
+    return {
+        part: CacheBuffer(seen, None).holding(buffer.entries(to_array(given[name]), seen), seen)
+        for name, buffer in buffers.items()
+        if (part := cache_part(name))
+    }
 
 
 def _for_encoder_decoder(module: Any, given: Mapping[str, Any], cross: list[Any]) -> dict[str, Any]:

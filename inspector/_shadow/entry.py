@@ -74,7 +74,7 @@ def compare(
         raise InspectorError("compare takes one file. For several, run the program under oi.shadow({module: files}).")
     stepped = is_decoder(models[0], reference, inputs)
     _check_steps(steps, stepped)
-    if not (is_program or stepped or holds_cache(reference, inputs)):
+    if not (is_program or stepped or holds_cache(models[0], reference, inputs)):
         same: dict[str, Any] = {"rtol": rtol, "atol": atol, "runtime": runtime, "memory": memory}
         result = one_call.compare(
             models[0], reference, inputs, outputs=outputs, reference_runtime=reference_runtime, **same

@@ -59,7 +59,7 @@ class Attempt:
         theirs = self.moment.outputs[path]
         if self.outputs is None:
             return theirs
-        return self.binding.conventions.conformed(path, self.outputs[name], theirs, mask_padding=mask_padding)
+        return self.binding.conformed(name, path, self.outputs[name], theirs, mask_padding=mask_padding)
 
     @cached_property
     def reports(self) -> dict[str, OutputReport]:
@@ -68,7 +68,7 @@ class Attempt:
 
     def judged(self, name: str, ours: np.ndarray) -> OutputReport:
         path, conventions = self.pairs[name], self.binding.conventions
-        theirs = conventions.conformed(path, ours, self.moment.outputs[path])
+        theirs = self.binding.conformed(name, path, ours, self.moment.outputs[path])
         if conventions.has_cache and ours.shape == theirs.shape and ours.ndim > 2:
             # Most of a cache is copied from the past. Those entries would take time and dilute the error.
             differ = (ours != theirs).any((*range(ours.ndim - 2), ours.ndim - 1))
@@ -155,7 +155,7 @@ def carried_on(
     """The files' own values that calls after this one will take."""
     moment, last_reads, values = attempt.moment, attempt.program.tape.last_reads, dict(own)
     for name, path in attempt.pairs.items():
-        array = (attempt.outputs or {})[name]
+        array = attempt.binding.entries(name, (attempt.outputs or {})[name])
         if array.size or not moment.outputs[path].size:
             values[moment.call.outputs[path]] = disturb(array) if disturb else array
     return {value: array for value, array in values.items() if last_reads.get(value, -1) > moment.number}

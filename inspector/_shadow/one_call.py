@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from inspector._core.steps import Run
 from inspector._model.model import Model
 from inspector._runtime.arrays import to_array
 from inspector._runtime.cache_names import LENGTH_AXIS
+from inspector._shadow.binding import Binding
 from inspector._shadow.conventions import Conventions, part_at
 from inspector._shadow.following import Attempt
 from inspector._shadow.tape import Arrays, Moment, along
@@ -83,7 +84,7 @@ def _conformed(attempt: Attempt, name: str, theirs: np.ndarray | None) -> np.nda
     if theirs is None:
         return attempt.expected(name)
     ours = (attempt.outputs or {}).get(name)
-    return theirs if ours is None else attempt.binding.conventions.conformed(attempt.pairs[name], ours, theirs)
+    return theirs if ours is None else attempt.binding.conformed(name, attempt.pairs[name], ours, theirs)
 
 
 class CallReference(FunctionReference):
@@ -126,12 +127,14 @@ class CallReference(FunctionReference):
         """An experiment may change the inputs only in ways that reach both sides."""
         attempt, binding = self._attempt, self._attempt.binding
         wanted = attempt.feeds
+        if resized and binding.buffers:
+            raise ReferenceFailed("The rows of a cache's buffer stand for other tokens at another size.")
         if resized:
             inputs = attempt.moment.inputs | {path: feeds[name] for name, path in self._paths.items()}
             moment = attempt.moment._replace(inputs=inputs)
             conventions = Conventions(moment)
             mask = inputs.get("attention_mask") if conventions.has_cache and not conventions.has_encoder else None
-            is_mask_right = mask is None or mask.shape[-1] == conventions.seen + conventions.new
+            is_mask_right = mask is None or mask.shape[-1] == conventions.total
             if not is_mask_right and "attention_mask" not in binding.unused:
                 raise ReferenceFailed("The mask does not fit the cache.")
             wanted = replace(binding, moment=moment, conventions=conventions).feeds()
@@ -140,13 +143,32 @@ class CallReference(FunctionReference):
                 raise ReferenceFailed(f"The module has no argument for {name!r}, so that cannot change.")
 
 
+class _SharedRows(NamedTuple):
+    """The entries of a cache that both sides hold, and the row at which they start on each."""
+
+    length: int
+    in_file: int
+    in_module: int
+
+
+def _shared_rows(binding: Binding, name: str, held: tuple[int, ...], fed: tuple[int, ...]) -> _SharedRows | None:
+    """None where both have the same tensor. A window drops old entries, and a buffer has rows to spare."""
+    seen, buffer = binding.conventions.seen, binding.buffers.get(name)
+    if held == fed and buffer is None:
+        return None
+    ours, theirs = buffer.filled(seen) if buffer else fed[LENGTH_AXIS], min(held[LENGTH_AXIS], seen)
+    count = min(ours, theirs)
+    return _SharedRows(count, ours - count, theirs - count)
+
+
 def _of_flat_inputs(attempt: Attempt, extra: list[str], paths: dict[str, str]) -> Callable[..., Any]:
     """The comparison copies all that this function refers to, so it refers to little."""
     binding, replay = attempt.binding, attempt.moment.call.replay
     names, shapes = list(attempt.feeds), {name: value.shape for name, value in attempt.feeds.items()}
     held = {path: array.shape for path, array in attempt.moment.inputs.items()}
-    longer = {path for name, path in paths.items() if held[path] > shapes[name]}
-    rest = {p: a for p, a in attempt.moment.inputs.items() if p in longer or p not in {*extra, *paths.values()}}
+    shared = {path: _shared_rows(binding, name, held[path], shapes[name]) for name, path in paths.items()}
+    partly = {path for path, rows in shared.items() if rows and rows.length < held[path][LENGTH_AXIS]}
+    rest = {p: a for p, a in attempt.moment.inputs.items() if p in partly or p not in {*extra, *paths.values()}}
     keywords = [binding.conventions.keywords_for_replay(binding.unused, resized=each) for each in (False, True)]
     encoded = "encoder_hidden_states" in binding.supplied
 
@@ -154,14 +176,12 @@ def _of_flat_inputs(attempt: Attempt, extra: list[str], paths: dict[str, str]) -
         given = dict(zip(names, tensors[len(extra) :]))
         arguments = rest | dict(zip(extra, tensors))
         for name, path in paths.items():
-            tensor = given[name]
-            if path in longer:  # a static cache, of which the file gets the written part
+            arguments[path] = tensor = given[name]
+            if rows := shared[path]:
+                arguments[path] = tensor = along(tensor, LENGTH_AXIS, rows.in_file, rows.in_file + rows.length)
+            if rows and path in partly:
                 arguments[path] = tensor.new_tensor(rest[path].astype(np.float64))
-                along(arguments[path], LENGTH_AXIS, 0, tensor.shape[LENGTH_AXIS])[...] = tensor
-            elif held[path] != shapes[name]:  # a sliding window, of which the file gets more
-                arguments[path] = along(tensor, LENGTH_AXIS, -held[path][LENGTH_AXIS], None)
-            else:
-                arguments[path] = tensor
+                along(arguments[path], LENGTH_AXIS, rows.in_module, rows.in_module + rows.length)[...] = tensor
         resized = any(tuple(given[name].shape) != shapes[name] for name in names)
         more = {"encoder_outputs": (given["encoder_hidden_states"],)} if encoded else {}
         return replay(arguments, keywords[resized] | more)

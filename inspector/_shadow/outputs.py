@@ -26,7 +26,7 @@ def paired_outputs(binding: Binding, ours: Arrays | None, chosen: Mapping[str, A
         return unpaired, free
 
     def same_shape(name: str, path: str) -> bool:
-        return ours is not None and ours[name].shape == conventions.conformed(path, ours[name], theirs[path]).shape
+        return ours is not None and ours[name].shape == binding.conformed(name, path, ours[name], theirs[path]).shape
 
     pairs |= by_name(*rest())
     pairs |= by_order(*rest(), same_shape)

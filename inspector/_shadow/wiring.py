@@ -13,8 +13,8 @@ from inspector._edit.apply import apply_edits
 from inspector._graph.graph import Node
 from inspector._model.access import document_of, nodes_of
 from inspector._model.model import Model
-from inspector._runtime.cache_names import LENGTH_AXIS
-from inspector._shadow.following import Attempt, error_of
+from inspector._runtime.cache_names import LENGTH_AXIS, cache_part
+from inspector._shadow.following import Attempt, attempt_at, error_of
 from inspector._shadow.tape import along
 
 _MOST_SWAPS = 28  # each is one run of the file: enough for all pairs of eight tensors
@@ -38,6 +38,7 @@ def wiring_fault(attempt: Attempt, comparison: Comparison) -> Fault | None:
         _outputs_swapped(attempt)
         or _inputs_swapped(attempt)
         or _joined_backwards(attempt)
+        or _other_window(attempt)
         or _input_misread(attempt)
         or _wrong_tensor_returned(attempt, comparison)
     )
@@ -163,6 +164,34 @@ def _joined_backwards(attempt: Attempt) -> Fault | None:
         "With the two inputs the other way round, the call matches PyTorch."
     )
     return Fault("state", message, nodes[0], tuple(nodes), tuple(fix))
+
+
+def _other_window(attempt: Attempt) -> Fault | None:
+    """A fused node's window is not the one that PyTorch's cache has for that layer.
+
+    The comparison cannot try this where the window also sets the length of the cache.
+    """
+    model, conventions, changes = attempt.model, attempt.binding.conventions, {}
+    for name in model.inputs:
+        path = conventions.present.get(cache_part(name))  # type: ignore[arg-type]
+        for node, _ in _reads(model, name) if path else ():
+            ours, theirs = node.attributes.get("local_window_size", -1), conventions.window_at(path or "") or -1
+            if node.op == "GroupQueryAttention" and ours != theirs:
+                no_buffer = {"sliding_window_cache": 0} if theirs < 0 and name in attempt.binding.buffers else {}
+                changes[node] = ours, {"local_window_size": theirs, **no_buffer}
+    fix = tuple(Edit("set_attributes", (node.name,), new) for node, (_, new) in changes.items())
+    if not (fix and (other := edited(model, fix))):
+        return None
+    if not _is_mended(attempt, attempt_at(attempt.program.with_file(model, other), attempt.moment.number)):
+        return None
+    node, (ours, new) = next(iter(changes.items()))
+    seen = ["all tokens" if size < 0 else f"the last {size:,} tokens" for size in (ours, new["local_window_size"])]
+    more = f" The window differs in {counted(len(changes) - 1, 'more node')} too." * (len(changes) > 1)
+    message = (
+        f"{node.op} {node.name!r} has local_window_size={ours}, so it attends to {seen[0]}. PyTorch attends to "
+        f"{seen[1]} here.{more}\nWith local_window_size={new['local_window_size']}, the call matches PyTorch."
+    )
+    return Fault("attribute", message, node.name, tuple(each.name for each in changes), fix)
 
 
 def _input_misread(attempt: Attempt) -> Fault | None:

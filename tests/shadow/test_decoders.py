@@ -13,6 +13,7 @@ from inspector._runtime.inputs import prepare_inputs
 from inspector._shadow.conventions import part_at
 from tests.shadow.cases._sequence import CACHE, greedy, prompts
 from tests.shadow.support import shadowed, with_reversed_concat
+from tests.support import parse
 
 
 def negated(path, output):
@@ -54,6 +55,16 @@ def test_a_cache_object_is_an_input_and_stays_as_it_was(decoder):
     wrapper = lambda input_ids, past: module(input_ids, **{CACHE: past})  # noqa: E731
     assert oi.compare(path, wrapper, (inputs["input_ids"], cache)).verdict == "match"
     assert cache.get_seq_length() == 4
+
+
+def test_a_cache_that_the_export_made_constant_goes_to_the_module_alone():
+    def attend(x, cache):
+        return x + cache.update(x[None, None], x[None, None], 0)[0].sum(2)[0]
+
+    cache = hf.DynamicCache([(torch.ones(1, 1, 3, 2), torch.ones(1, 1, 3, 2))])
+    model = parse("g (float[1, 2] x) => (float[1, 2] y) <float k = {3}> { twice = Add (x, x) y = Add (twice, k) }")
+    assert oi.compare(model, attend, (torch.randn(1, 2), cache)).verdict == "match"
+    assert cache.get_seq_length() == 3
 
 
 def test_a_cache_object_that_a_wrapper_returns_is_compared(decoder):

@@ -147,17 +147,36 @@ def test_a_missing_window_is_found_at_the_call_that_sees_too_far(windowed):
     assert (shadow.verdict, shadow.call) == ("mismatch", 2)  # the fifth token is the first with more than 4 to see
 
 
-def test_a_fused_node_without_its_window_is_mended(tmp_path):
-    module = tiny(hf.MistralForCausalLM, **SIZES, num_key_value_heads=2, sliding_window=4)
-    editor = oi.Editor(export_genai(module, tmp_path))
-    editor.set_attributes(editor.model.nodes(op="GroupQueryAttention").index, local_window_size=4)
-    shadowed({module: editor.model}, greedy(module, prompts(3), 6)).assert_close()
-    node = editor.model.nodes(op="GroupQueryAttention").index[1]
-    editor.set_attributes(node, local_window_size=-1)
+@pytest.fixture(scope="module")
+def buffered(tmp_path_factory):
+    """A Gemma 2 from onnxruntime-genai. Its first layer keeps a window of 4 in a buffer, and its second keeps all."""
+    module = tiny(hf.Gemma2ForCausalLM, **SIZES, head_dim=16, num_key_value_heads=2, sliding_window=4)
+    model = oi.load(export_genai(module, tmp_path_factory.mktemp("gemma2")))
+    assert model.nodes(op="GroupQueryAttention")["attributes"].iloc[0]["sliding_window_cache"]
+    return module, model
+
+
+def test_a_cache_in_a_buffer_matches_from_any_start(buffered):
+    module, model = buffered
+    for length in (2, 7):
+        shadow = shadowed({module: model}, greedy(module, prompts(length), 5))
+        assert shadow.verdict == "match"
+        assert shadow.to_frame()["own_error"].max() < 1e-4
+    assert [comparison_at(shadow, call).verdict for call in (0, 2)] == ["match"] * 2
+    dims = {"total_sequence_length": [3, 9], "sequence_length": 1}
+    assert list(oi.sweep(model, module, dims=dims, steps=1).to_frame()["verdict"]) == ["match"] * 2
+
+
+@pytest.mark.parametrize(("layer", "window", "call", "right"), [(0, 3, 1, 4), (0, 6, 2, 4), (1, 5, 3, -1)])
+def test_a_fused_node_gets_the_window_that_pytorch_has(buffered, layer, window, call, right):
+    module, model = buffered
+    editor, node = oi.Editor(model), model.nodes(op="GroupQueryAttention").index[layer]
+    editor.set_attributes(node, local_window_size=window)
     shadow = shadowed({module: editor.model}, greedy(module, prompts(3), 6))
 
-    assert (*diagnosis(shadow), shadow.culprit) == ("mismatch", 2, "attribute", node)
-    assert oi.repair(shadow).fixed
+    assert (*diagnosis(shadow), shadow.culprit) == ("mismatch", call, "attribute", node)
+    mended = oi.repair(shadow)
+    assert (mended.fixed, mended.model.nodes().loc[node, "attributes"]["local_window_size"]) == (True, right)
 
 
 @pytest.mark.parametrize("beams", [1, 2])

@@ -147,6 +147,45 @@ def test_fused_and_quantised_operators_match_their_runs():
     assert (check.counts["match"], check.findings) == (13, ())
 
 
+GROUPED = """size = Shape <start = 1> (mask)
+    total = Cast <to = 6> (size)
+    last = Sub (total, one)
+    y, k, v = com.microsoft.GroupQueryAttention <num_heads = 4, kv_num_heads = 2{}> (x, "", "", {}, last, total)"""
+MULTI_HEAD = 'y, k, v = com.microsoft.MultiHeadAttention <num_heads = 8> (x, x, x, "", "", "", past, past)'
+
+
+@pytest.mark.parametrize(
+    ("body", "past", "total", "length"),
+    [
+        (GROUPED.format("", "past, past"), (2, 5), 8, "max(kept, total)"),
+        (GROUPED.format("", "past, past"), (2, 20), 8, "max(kept, total)"),
+        (GROUPED.format("", '"", ""'), (2, 0), 3, "total"),
+        (GROUPED.format(", local_window_size = 4, sliding_window_cache = 1", "past, past"), (2, 4), 9, "kept"),
+        (MULTI_HEAD, (8, 5), 8, "kept + new"),
+    ],
+    ids=["growing", "buffer", "no past", "window", "multi-head"],
+)
+@pytest.mark.needs(onnxruntime="1.32", reason="sliding_window_cache")
+def test_the_cache_of_fused_attention_has_a_full_shape(body, past, total, length):
+    inputs = f"float[1, new, 64] x, int64[1, total] mask, float[1, {past[0]}, kept, size] past"
+    model = graph(inputs, body, MS, one=np.int32([1]))
+    check = oi.check_shapes(model, (ones(1, 3, 64), np.ones((1, total), np.int64), ones(1, *past, 8)))
+
+    assert oi.load(model).tensors().loc["k", "shape"] == (1, past[0], length, 8)
+    assert (set(check.to_frame()["status"]), check.findings) == ({"match"}, ())
+
+
+@pytest.mark.needs(onnxruntime="1.32", reason="these operators")
+def test_operators_with_a_state_of_constant_size_match_their_runs():
+    body = """c, tail = com.microsoft.CausalConvWithState (x, kernel, "", before)
+        t = Transpose <perm = [0, 2, 1]> (c)
+        y, state = com.microsoft.LinearAttention <q_num_heads = 2, kv_num_heads = 2, update_rule = "linear">
+            (t, t, t, s)"""
+    weights = {"kernel": ones(8, 1, 3), "before": ones(1, 8, 2), "s": ones(1, 2, 4, 4)}
+    check = oi.check_shapes(graph("float[1, 8, n] x", body, MS, **weights))
+    assert check.counts == {"match": 5, "partial": 0, "mismatch": 0, "not run": 0}
+
+
 @pytest.mark.parametrize(
     ("inputs", "body", "weights", "rule", "words"),
     [

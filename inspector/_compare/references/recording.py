@@ -21,6 +21,7 @@ import numpy as np
 from inspector._core.errors import InspectorError
 from inspector._core.steps import Ref, Run, Step
 from inspector._files.atomic import atomic_file, user_path
+from inspector._files.identify import refuse_lfs_pointer
 from inspector._files.protection import protect
 
 FORMAT = "onnx-inspector recording"
@@ -120,6 +121,7 @@ class Reader:
 def reading(path: str | os.PathLike[str]) -> Iterator[Reader]:
     """What goes wrong in the block is reported as damage to the file."""
     file = user_path(path)
+    refuse_lfs_pointer(file)
     try:
         reader = Reader(file)
         if reader.index["format"] != FORMAT:

@@ -2,15 +2,16 @@
 
 from onnx import TensorProto
 
-from inspector._shapes.call import Call, Output, Undetermined, broadcast, checked_axis, equal, infers, with_size
+from inspector._shapes.call import Call, Output, broadcast, checked_axis, equal, infers, with_size
 from inspector._shapes.rules import elementwise, indexing, layout, linear, spatial
+from inspector._shapes.sizes import maximum
 from inspector._shapes.values import Dims, tensor
 
 MS = "com.microsoft"
 
 infers(
-    """BiasAdd BiasGelu BiasSoftmax FastGelu Gelu GroupNorm Inverse MoE NGramRepeatBlock QLinearLeakyRelu
-    QLinearSigmoid QLinearSoftmax QMoE QuickGelu RotaryEmbedding Trilu""",
+    """BiasAdd BiasGelu BiasSoftmax FastGelu GatedAdd GatedRMSNorm Gelu GroupNorm Inverse MoE MRotaryEmbedding
+    NGramRepeatBlock QLinearLeakyRelu QLinearSigmoid QLinearSoftmax QMoE QuickGelu RotaryEmbedding ScaledSiLU Trilu""",
     MS,
 )(elementwise.same_shape)
 infers("BiasDropout SkipGroupNorm", MS)(elementwise.dropout)
@@ -126,31 +127,49 @@ def attention(call: Call) -> list[Output]:
     return [(batch, length, hidden), (2, batch, heads, total, hidden // heads)]
 
 
-def _cache(call: Call, past: int) -> Output:
-    """A cache grows or not as the caller shares its buffer, which the model does not tell."""
-    shape = call.known(past)
-    return with_size(shape, 2, None) if shape and len(shape) == 4 else (None,) * 4
-
-
-@infers("MultiHeadAttention", MS)
+@infers("DecoderMaskedMultiHeadAttention MultiHeadAttention", MS)
 def multi_head_attention(call: Call) -> list[Output]:
-    query = call.shape(0, 3, 5)
-    if len(query) == 5:
-        hidden = query[2] * query[4]
-    elif call.has(2):
-        value = call.shape(2, 3, 4)
-        hidden = value[2] if len(value) == 3 else value[1] * value[3]
-    elif call.has(1):
-        hidden = query[2]
+    query, heads = call.shape(0, 3, 5), call.attribute("num_heads")
+    batch, length = query[:2]
+    if len(query) == 5 or not call.has(1):  # all three are packed together
+        key = value = (batch, heads, length, query[4] if len(query) == 5 else query[2] // (3 * heads))
+    elif not call.has(2):  # keys and values are
+        key = value = (batch, heads, call.shape(1, 5)[1], query[2] // heads)
     else:
-        raise Undetermined
-    return [(*query[:2], hidden), _cache(call, 6), _cache(call, 7)]
+        key, value = (linear.by_heads(call, position, "num_heads") for position in (1, 2))
+    past = 6 if call.node.op == "MultiHeadAttention" else 5
+    total = call.shape(past, 4)[2] if call.has(past) else 0
+    is_buffer = call.has(past) and call.has(past + 2)  # with the filled length given, the cache is written in place
+    total = total if is_buffer else total + key[2]
+    present = [(batch, heads, total, each[3]) for each in (key, value)]
+    return [(batch, length, heads * value[3]), *present, (batch, heads, length, None if is_buffer else total)]
 
 
-@infers("GroupQueryAttention", MS)
+@infers("GroupQueryAttention SparseAttention", MS)
 def group_query_attention(call: Call) -> list[Output]:
     batch, length, hidden = call.shape(0, 3)
-    heads = call.attribute("num_heads")
-    if not call.has(1):  # keys and values are packed behind the queries
-        hidden = hidden // (heads + 2 * call.attribute("kv_num_heads")) * heads
-    return [(batch, length, hidden), _cache(call, 3), _cache(call, 4)]
+    heads, shared_heads = call.attribute("num_heads"), call.attribute("kv_num_heads")
+    head = hidden // (heads if call.has(1) else heads + 2 * shared_heads)  # keys and values may be packed behind
+    past, total = call.known(3), call.scalar(6)
+    if call.has(3) and len(past or ()) != 4:
+        kept = None
+    elif past and (call.node.op == "SparseAttention" or call.attribute("sliding_window_cache")):
+        kept = past[2]
+    else:  # a past that is longer than all the tokens is a buffer, and keeps its length
+        kept = None if total is None else maximum(past[2], total) if past else total
+    is_packed = past and call.attribute("kv_cache_bit_width") == 4
+    present = (batch, shared_heads, kept, past[-1] if past and is_packed else head)
+    elem = call[3 if call.has(3) else 0].elem
+    return [(batch, length, heads * head), tensor(elem, present), tensor(elem, present), (batch, heads, length, total)]
+
+
+@infers("CausalConvWithState LinearAttention", MS)
+def with_constant_state(call: Call) -> list[Output]:
+    """These return a state of the shape that they got."""
+    state = call.known(3) if call.has(3) else None
+    if call.node.op == "CausalConvWithState":
+        shape = call.shape(0, least=1)
+        return [with_size(shape, len(shape) - 1, call.attribute("input_channels") or shape[-1]), state]
+    heads = call.attribute("kv_num_heads")
+    width = max(heads, call.attribute("q_num_heads")) * (call.shape(2, 3)[2] // heads)
+    return [(*call.shape(0, 3)[:2], width), state]

@@ -104,7 +104,7 @@ def recurrent(call: Call) -> list[Output]:
     return [(steps, directions, batch, hidden), *[(directions, batch, hidden)] * 2]
 
 
-def _by_heads(call: Call, position: int, attribute: str) -> tuple[Size, ...]:
+def by_heads(call: Call, position: int, attribute: str) -> tuple[Size, ...]:
     """The input as (batch, heads, length, head size)."""
     shape = call.shape(position, 3, 4)
     if len(shape) == 4:
@@ -116,8 +116,8 @@ def _by_heads(call: Call, position: int, attribute: str) -> tuple[Size, ...]:
 @infers("Attention")
 @infers("FlexAttention", "ai.onnx.preview")
 def attention(call: Call) -> list[Output]:
-    batch, heads, length, _ = _by_heads(call, 0, "q_num_heads")
-    key, value = _by_heads(call, 1, "kv_num_heads"), _by_heads(call, 2, "kv_num_heads")
+    batch, heads, length, _ = by_heads(call, 0, "q_num_heads")
+    key, value = by_heads(call, 1, "kv_num_heads"), by_heads(call, 2, "kv_num_heads")
     total = key[2] + (call.shape(4, 4)[2] if call.has(4) else 0)
     result = (batch, heads, length, value[3]) if len(call.shape(0)) == 4 else (batch, length, heads * value[3])
     return [result, (*key[:2], total, key[3]), (*value[:2], total, value[3]), (batch, heads, length, total)]
