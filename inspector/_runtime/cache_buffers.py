@@ -36,7 +36,7 @@ class CacheBuffer(NamedTuple):
 
 def cache_buffers(document: Document) -> dict[str, CacheBuffer]:
     """The inputs and outputs that are such buffers: those with a window of their own, or with a declared length."""
-    buffers = {}
+    buffers: dict[str, CacheBuffer] = {}
     for value in document.graph.fed:
         shape = TensorType.of(value.type).shape or ()
         for node in document.graph.consumers.get(value.name, ()) if len(shape) == 4 else ():

@@ -57,9 +57,8 @@ class DecoderAxes:
 
 
 def _given(axes: list[tuple[str, int, Dim]], dims: Mapping[str, int]) -> int | None:
-    return next(
-        (dim if isinstance(dim, int) else dims[dim] for _, _, dim in axes if isinstance(dim, int) or dim in dims), None
-    )
+    sizes = (dims.get(dim) if isinstance(dim, str) else dim for _, _, dim in axes)
+    return next((size for size in sizes if size is not None), None)
 
 
 def head_sizes(document: Document) -> dict[str, int]:
@@ -73,6 +72,6 @@ def head_sizes(document: Document) -> dict[str, int]:
         for node in graph.consumers.get(name, ()):
             heads = node.attributes.get("num_heads")
             width = (types.get(node.outputs[0], TensorType()).shape or (None,))[-1] if heads else None
-            if isinstance(width, int):
+            if heads and isinstance(width, int):
                 sizes[name] = width // heads
     return sizes

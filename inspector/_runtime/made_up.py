@@ -125,8 +125,8 @@ class _Maker:
                 self.sizes.update({dim: size} if dim and dim.isidentifier() and dim not in self.sizes else {})
                 dim = size
             elif not isinstance(dim, int):
-                size = demanded.get(axis, demanded.get(axis - len(dims)))
-                size = size or self._usual_size(name, dim or "", axis, dims, dtype, convolved=rank == len(dims) > 2)
+                wanted = demanded.get(axis, demanded.get(axis - len(dims)))
+                size = wanted or self._usual_size(name, dim or "", axis, dims, dtype, convolved=rank == len(dims) > 2)
                 dim = size if dim is None else self._symbol(dim, size)
             shape.append(dim)
         return tuple(shape)

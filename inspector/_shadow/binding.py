@@ -160,7 +160,7 @@ def _paired(
         cache = sorted((part, path) for path in tensors if (part := part_at(path)))
         tensors, numbers = [*(path for path in tensors if path == conventions.tokens), *(p for _, p in cache)], []
     numbers = [path for path in numbers if not isinstance(call.numbers[path], bool)]
-    values = {**{path: np.asarray(call.numbers[path]) for path in numbers}, **call.inputs}
+    values: dict[str, Any] = {**{path: np.asarray(call.numbers[path]) for path in numbers}, **call.inputs}
 
     def pair(candidates: list[str], *, sizes: bool) -> None:
         rest, free = [n for n in names if n not in pairs], [p for p in candidates if p not in pairs.values()]

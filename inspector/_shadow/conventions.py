@@ -21,8 +21,8 @@ _TOKENS = ("decoder_input_ids", "decoder_inputs_embeds", "input_ids", "inputs_em
 _ENCODED = ("encoder_hidden_states", "encoder_outputs.last_hidden_state", "encoder_outputs.0")
 _KEEP_LOGITS = ("logits_to_keep", "num_logits_to_keep")
 _RECOMPUTED = ("attention_mask", "position_ids", "cache_position")  # the module works these out where they are None
-_SUPPLIED = (*_RECOMPUTED, "decoder_attention_mask", "encoder_attention_mask", "decoder_position_ids")
-_SUPPLIED += ("token_type_ids", "use_cache_branch", "past_sequence_length")
+_SUPPLIED = {*_RECOMPUTED, "decoder_attention_mask", "encoder_attention_mask", "decoder_position_ids"}
+_SUPPLIED |= {"token_type_ids", "use_cache_branch", "past_sequence_length"}
 
 
 @lru_cache(maxsize=4096)

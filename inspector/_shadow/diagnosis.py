@@ -105,7 +105,7 @@ def _drifting(attempt: Attempt) -> Fault:
 def _handles_state(attempt: Attempt, culprit: str | None) -> bool:
     """Whether the node only moves state, next to where it comes in or goes out, or serves nothing but the state."""
     nodes, graph = nodes_of(attempt.model), document_of(attempt.model).graph
-    if culprit not in nodes or not attempt.state_outputs:
+    if culprit is None or culprit not in nodes or not attempt.state_outputs:
         return False
     node = nodes[culprit]
     if node in graph.upstream(attempt.state_outputs) and node not in graph.upstream(attempt.main_outputs):

@@ -83,9 +83,9 @@ def _followed(program: Program) -> Outcome:
             forced.moment.number,
             forced.model,
             forced.status,
-            worst and worst.output,
+            worst.output if worst else None,
             forced.error,
-            own and own.main_error,
+            own.main_error if own else None,
         )
         row = replace(row, max_error=max((each.max_error or 0.0 for each in forced.reports.values()), default=0.0))
         if own and (logits := next_logits(own)):

@@ -236,7 +236,7 @@ class ProgramComparison(Comparison):
     culprit = property(lambda self: self._shadow.culprit, doc=Shadow.culprit.__doc__)
     suspects = property(lambda self: self._shadow.suspects, doc=Shadow.suspects.__doc__)
     cause = property(lambda self: self._shadow.cause, doc=Shadow.cause.__doc__)
-    findings = property(lambda self: self._shadow.findings, doc=Shadow.findings.__doc__)  # type: ignore[assignment]
+    findings = property(lambda self: self._shadow.findings, doc=Shadow.findings.__doc__)
     summary = property(lambda self: self._shadow.summary, doc=Shadow.summary.__doc__)
 
     def rerun(self, model: ModelLike) -> Comparison:

@@ -150,7 +150,7 @@ class Tape:
     def last_reads(self) -> dict[Value, int]:
         """For each output that a later call takes, the number of the last call that does."""
         made: set[Value] = set()
-        reads = {}
+        reads: dict[Value, int] = {}
         for number, call in enumerate(self.calls):
             reads.update((value.origin, number) for value in call.inputs.values() if value.origin in made)
             made.update(call.outputs.values())

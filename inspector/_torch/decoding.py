@@ -87,8 +87,9 @@ class Decoder:
         if cache is None or self.tokens is None or "token_type_ids" in self.arguments:
             return False
         if token is None:  # a module with no head repeats its last token
-            has_head = scores is not None and scores.ndim == 3
-            token = scores[:, -1].argmax(-1, keepdim=True).to(self.tokens.dtype) if has_head else self.tokens[:, -1:]
+            token = self.tokens[:, -1:]
+            if scores is not None and scores.ndim == 3:
+                token = scores[:, -1].argmax(-1, keepdim=True).to(token.dtype)
         following = {f"{self.prefix}input_ids": token, self.cache_keyword: cache}
         if (mask := self.arguments.get(f"{self.prefix}attention_mask")) is not None:
             following[f"{self.prefix}attention_mask"] = torch.cat([mask, torch.ones_like(mask[:, :1])], 1)

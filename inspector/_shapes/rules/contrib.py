@@ -131,6 +131,8 @@ def attention(call: Call) -> list[Output]:
 def multi_head_attention(call: Call) -> list[Output]:
     query, heads = call.shape(0, 3, 5), call.attribute("num_heads")
     batch, length = query[:2]
+    key: Dims
+    value: Dims
     if len(query) == 5 or not call.has(1):  # all three are packed together
         key = value = (batch, heads, length, query[4] if len(query) == 5 else query[2] // (3 * heads))
     elif not call.has(2):  # keys and values are
