@@ -108,7 +108,7 @@ def at_opset_23(folder):
 FILES = {
     "genai-llama": partial(from_genai, hf.LlamaForCausalLM),
     "genai-qwen3": partial(from_genai, hf.Qwen3ForCausalLM),
-    "genai-gemma3": partial(from_genai, hf.Gemma3ForCausalLM, sliding_window=5, sliding_window_pattern=2),
+    "genai-gemma2": partial(from_genai, hf.Gemma2ForCausalLM, sliding_window=8),
     "optimizer-bert": from_transformer_optimizer,
     "optimizer-bert-multi-head": partial(from_transformer_optimizer, multi_head=True),
     "session-bert": lambda folder: from_session(bert(), prompts(7, 7), folder),
@@ -137,7 +137,11 @@ def scored(name, folder):
         if result.verdict == "match":
             print(f"  {op} {fault}: changes nothing that shows")
             continue
-        score = {"node": result.culprit == node, "cause": result.cause == "attribute", "repair": oi.repair(result).fixed}
+        score = {
+            "node": result.culprit == node,
+            "cause": result.cause == "attribute",
+            "repair": oi.repair(result).fixed,
+        }
         counts.update(faults=1, **score)
         print(f"  {op} {fault}: {'right' if all(score.values()) else f'{score}, {result}'}", flush=True)
     return counts

@@ -25,10 +25,10 @@ class CacheBuffer(NamedTuple):
     def entries(self, buffer: np.ndarray, tokens: int) -> np.ndarray:
         return buffer[..., : self.filled(tokens), :]
 
-    def holding(self, entries: np.ndarray, tokens: int, rest: np.ndarray | None = None) -> np.ndarray:
-        """A buffer with the latest of these entries. Its other rows are those of `rest`, or zeros."""
+    def holding(self, entries: np.ndarray, tokens: int) -> np.ndarray:
+        """A buffer with the latest of these entries. Its other rows are zeros."""
         shape, end = (*entries.shape[:LENGTH_AXIS], self.capacity, entries.shape[-1]), self.filled(tokens)
-        buffer = np.zeros(shape, entries.dtype) if rest is None or rest.shape != shape else rest.astype(entries.dtype)
+        buffer = np.zeros(shape, entries.dtype)
         if count := min(end, entries.shape[LENGTH_AXIS]):
             buffer[..., end - count : end, :] = entries[..., -count:, :]
         return buffer

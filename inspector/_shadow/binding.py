@@ -75,7 +75,11 @@ class Binding:
     ) -> np.ndarray:
         """PyTorch's result at `path`, in the form of the file's output `name`."""
         theirs = self.conventions.conformed(path, self.entries(name, ours), theirs, mask_padding=mask_padding)
-        return self.buffers[name].holding(theirs, self.conventions.total, ours) if self._is_buffer(name) else theirs
+        return self.as_output(name, theirs)
+
+    def as_output(self, name: str, entries: np.ndarray) -> np.ndarray:
+        """The reverse of `entries`."""
+        return self.buffers[name].holding(entries, self.conventions.total) if self._is_buffer(name) else entries
 
     def entries(self, name: str, output: np.ndarray) -> np.ndarray:
         """An output of the file, without the rows of a buffer that hold nothing."""

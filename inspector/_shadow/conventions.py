@@ -139,12 +139,6 @@ class Conventions:
         is_longer = part and part.grows and array.shape[LENGTH_AXIS] > self.seen
         return along(array, LENGTH_AXIS, 0, self.seen) if is_longer else array
 
-    def window_at(self, path: str) -> int | None:
-        """How many tokens the layer of this part of the cache attends to, if the cache says that it has a limit."""
-        part = part_at(path)
-        ending = f"layers.{part and part.layer}.sliding_window"
-        return next((int(size) for name, size in self.numbers.items() if name.endswith(ending)), None)
-
     def output_for(self, name: str) -> str | None:
         return self.present.get(part) if (part := cache_part(name)) else None
 
@@ -184,6 +178,11 @@ class Conventions:
         """Ask for the logits of every position. At other sizes, leave out what only fits this size."""
         stale = [path for path in _RECOMPUTED if resized and path in unused]
         return {name: 0 for name in _KEEP_LOGITS if name in self.numbers} | dict.fromkeys(stale)
+
+
+def window_of(layer: int, numbers: Mapping[str, int | float]) -> int | None:
+    """How many tokens a layer attends to, if the cache among a call's arguments says that it has a limit."""
+    return next((int(n) for path, n in numbers.items() if path.endswith(f".layers.{layer}.sliding_window")), None)
 
 
 def with_head(longer: np.ndarray, tail: np.ndarray, axis: int) -> np.ndarray:

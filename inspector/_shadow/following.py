@@ -32,7 +32,10 @@ class Attempt:
 
     @classmethod
     def of(cls, program: Program, binding: Binding, feeds: Arrays) -> "Attempt":
-        return cls(program, binding, feeds, program.run(binding.model, feeds))
+        outputs = program.run(binding.model, feeds)
+        if outputs and binding.buffers:  # their spare rows may hold NaN, and become zeros
+            outputs = {name: binding.as_output(name, binding.entries(name, array)) for name, array in outputs.items()}
+        return cls(program, binding, feeds, outputs)
 
     def again(self, *, model: Model | None = None, feeds: Arrays | None = None) -> "Attempt":
         """With an edited file or other inputs, and the outputs paired as before."""

@@ -11,7 +11,9 @@ from inspector._compare.measure.distance import is_numeric, relative_error
 from inspector._compare.references.kinds import FunctionReference, Reference, ReferenceFailed, StoredReference
 from inspector._compare.references.sample import Sample, fed
 from inspector._compare.result import Comparison
+from inspector._core.edits import Edit
 from inspector._core.steps import Run
+from inspector._edit.apply import apply_edits
 from inspector._model.model import Model
 from inspector._runtime.arrays import to_array
 from inspector._runtime.cache_names import LENGTH_AXIS
@@ -29,16 +31,25 @@ def compared(attempt: Attempt) -> Comparison:
     """The full comparison of the call. Its diagnosis runs when it is first asked for."""
     program, options = attempt.program, attempt.program.options
     program.close()  # the comparison loads the weights itself
+    spare = _with_spare_rows(attempt)
     return compare(
-        attempt.model,
+        apply_edits(attempt.model, [Edit("drop_output", (name,)) for name in spare]) if spare else attempt.model,
         reference_for(attempt),
         attempt.feeds,
         rtol=options.tolerance.rtol,
         atol=options.tolerance.atol,
-        outputs={name: name for name in attempt.pairs},
+        outputs={name: name for name in attempt.pairs if name not in spare},
         runtime=options.runtime,
         memory=options.memory,
     )
+
+
+def _with_spare_rows(attempt: Attempt) -> list[str]:
+    """Buffers that are not full. Their other rows hold anything, so they are compared only if nothing else is wrong."""
+    buffers, total = attempt.binding.buffers, attempt.binding.conventions.total
+    spare = [name for name in attempt.pairs if name in buffers and buffers[name].filled(total) < buffers[name].capacity]
+    needed = attempt.failed if set(attempt.failed) <= set(spare) else ()
+    return [name for name in spare if name not in needed]
 
 
 def reference_for(attempt: Attempt) -> Reference:

@@ -1,14 +1,19 @@
 """`oi.repair` for a program."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from inspector._compare.remedies import Rebuilds, remedies
 from inspector._compare.repair import Repair
+from inspector._core.edits import Edit
 from inspector._core.errors import counted, listing
 from inspector._core.findings import Finding
 from inspector._core.progress import report
-from inspector._model.access import name_of
+from inspector._model.access import name_of, nodes_of
 from inspector._model.model import Model
+from inspector._shadow.judging import Outcome, judged
 from inspector._shadow.result import ProgramComparison, Shadow
+from inspector._shadow.wiring import edited
 
 _MOST_PER_NODE = 3  # a node that needs more changes than this is being fitted to the calls, not repaired
 
@@ -22,19 +27,19 @@ class ProgramRepair(Repair):
 
 def repair_program(shadow: Shadow) -> Repair:
     """Mend the first call that departs, run all calls again, and go on until every call matches."""
-    current, mended, left = shadow, list[tuple[int, Finding]](), None
-    while diagnosis := current._diagnosis:
+    current, mended, left, rebuilds = shadow, list[tuple[int, Finding]](), None, Rebuilds()
+    while current.model is not None:
         report("Repairing", len(mended))
         finding, place = current.findings[0], current._outcome.program.models.index(current.model)
-        repeats = [earlier for at, earlier in mended if at == place and earlier.node == finding.node]
-        if diagnosis.after is None or len(repeats) >= _MOST_PER_NODE or any(f.fix == finding.fix for f in repeats):
-            where = f"At call {current.call}, in {name_of(current._outcome.program.models[place])!r}:"
+        tried = [earlier.fix for at, earlier in mended if at == place and earlier.node == finding.node]
+        options = _remedies(current, rebuilds) if len(tried) < _MOST_PER_NODE else iter(())
+        step = next((step for step in options if step[0].fix not in tried), None)
+        if step is None:
+            where = f"At call {current.call}, in {name_of(current.model)!r}:"
             left = replace(finding, message=f"{where} {finding.message}", fix=())
             break
-        mended.append((place, finding))
-        current = Shadow(diagnosis.after)
-        if diagnosis.next:
-            vars(current)["_diagnosis"] = diagnosis.next
+        mended.append((place, step[0]))
+        current = step[1]
     models = current._outcome.program.models
     first = shadow._outcome.program.models.index(shadow.model) if shadow.model else 0
     changed = tuple(models[place] for place in dict.fromkeys(place for place, _ in mended))
@@ -42,6 +47,52 @@ def repair_program(shadow: Shadow) -> Repair:
     findings = (*(finding for _, finding in mended), *filter(None, [left]))
     summary = _summary(current, len(mended), changed, left)
     return ProgramRepair(left is None, models[first], edits, ProgramComparison(current), findings, summary, changed)
+
+
+def _remedies(shadow: Shadow, rebuilds: Rebuilds) -> Iterator[tuple[Finding, Shadow]]:
+    """Findings whose fix harms no earlier call, each with the program after it."""
+    diagnosis, departure, finding = shadow._diagnosis, shadow._outcome.departure, shadow.findings[0]
+    assert diagnosis and departure
+    if after := diagnosis.after:
+        if after.departure and (everywhere := _in_every_layer(departure.attempt.model, finding)):
+            other = _with_fix(shadow._outcome, everywhere.fix)
+            if other and (other.departure is None or other.departure.number > after.departure.number):
+                yield everywhere, Shadow(other)
+        following = Shadow(after)
+        if diagnosis.next:
+            vars(following)["_diagnosis"] = diagnosis.next
+        yield finding, following
+    if departure.drift or finding.rule == "traced_constant":
+        return
+    for remedy in remedies(departure.comparison, rebuilds):
+        if remedy.fix != finding.fix and (other := _with_fix(shadow._outcome, remedy.fix)):
+            if other.departure is None or other.departure.number >= departure.number:
+                yield remedy, Shadow(other)
+
+
+def _with_fix(outcome: Outcome, fix: tuple[Edit, ...]) -> Outcome | None:
+    assert outcome.departure
+    model = outcome.departure.attempt.model
+    other = edited(model, fix)
+    return judged(outcome.program.with_file(model, other)) if other else None
+
+
+def _in_every_layer(model: Model, finding: Finding) -> Finding | None:
+    """A converter that writes a wrong attribute writes it in each layer. One diagnosis for each would take long."""
+    nodes, (edit, *others) = nodes_of(model), finding.fix
+    if others or edit.method != "set_attributes" or finding.node not in nodes:
+        return None
+    culprit = nodes[finding.node or ""]
+    alike = [
+        node.name
+        for node in nodes.values()
+        if node.operator == culprit.operator
+        and all(node.attributes.get(name) == culprit.attributes.get(name) for name in edit.options)
+    ]
+    if len(alike) < 2:
+        return None
+    message = f"{finding.message}\nThe same was changed in {counted(len(alike) - 1, f'more {culprit.op} node')}."
+    return replace(finding, message=message, fix=(Edit("set_attributes", (alike,), edit.options),))
 
 
 def _summary(after: Shadow, faults: int, changed: tuple[Model, ...], left: Finding | None) -> str:

@@ -14,9 +14,10 @@ from inspector._core.errors import InspectorError, counted, listing
 from inspector._core.findings import Finding, Severity
 from inspector._core.plain import plain
 from inspector._files.frames import frame
-from inspector._model.access import name_of
+from inspector._model.access import document_of, name_of
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
+from inspector._runtime.arithmetic import arithmetic
 from inspector._shadow.diagnosis import Diagnosis
 from inspector._shadow.following import attempt_at, error_of
 from inspector._shadow.judging import CallReport, Outcome, judged
@@ -107,7 +108,7 @@ class Shadow:
         lines = [_departure_text(outcome) if outcome.departure else _match_text(outcome)]
         if outcome.departure and self._diagnosis:
             lines += [self._diagnosis.fault.message, outcome.departure.note]
-        return "\n".join(filter(None, [*lines, _own_state_text(outcome)]))
+        return "\n".join(filter(None, [*lines, _own_state_text(outcome), _arithmetic_text(outcome)]))
 
     def assert_close(self) -> None:
         """Raise AssertionError, with the diagnosis, unless every call matches."""
@@ -151,9 +152,15 @@ def _match_text(outcome: Outcome) -> str:
     calls, error = outcome.calls, max(call.error for call in outcome.calls)
     files = listing(dict.fromkeys(name_of(call.model) for call in calls))
     subject = f"The one call of {files} matches" if len(calls) == 1 else f"All {len(calls):,} calls of {files} match"
-    narrow = error > FLOAT32.ceiling and not outcome.program.options.tolerance.given
+    narrow = error > FLOAT32.ceiling and not outcome.program.options.tolerance.given and not _arithmetic_text(outcome)
     why = " The file has less precision than PyTorch, and that explains it." * narrow
     return f"{subject} PyTorch within {outcome.program.options.tolerance}, with relative errors up to {error:.2g}.{why}"
+
+
+def _arithmetic_text(outcome: Outcome) -> str:
+    options = outcome.program.options
+    narrower = None if options.tolerance.given else arithmetic(options.runtime, document_of(outcome.calls[0].model))
+    return str(narrower or "")
 
 
 def _departure_text(outcome: Outcome) -> str:
@@ -238,6 +245,8 @@ class ProgramComparison(Comparison):
     cause = property(lambda self: self._shadow.cause, doc=Shadow.cause.__doc__)
     findings = property(lambda self: self._shadow.findings, doc=Shadow.findings.__doc__)
     summary = property(lambda self: self._shadow.summary, doc=Shadow.summary.__doc__)
+
+    _diagnoses = property(lambda self: self._of_one_call._diagnoses)  # type: ignore[assignment]
 
     def rerun(self, model: ModelLike) -> Comparison:
         """Compare an edited file on all the calls. PyTorch's results are used again."""

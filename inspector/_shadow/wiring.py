@@ -14,6 +14,7 @@ from inspector._graph.graph import Node
 from inspector._model.access import document_of, nodes_of
 from inspector._model.model import Model
 from inspector._runtime.cache_names import LENGTH_AXIS, cache_part
+from inspector._shadow.conventions import window_of
 from inspector._shadow.following import Attempt, attempt_at, error_of
 from inspector._shadow.tape import along
 
@@ -171,12 +172,13 @@ def _other_window(attempt: Attempt) -> Fault | None:
 
     The comparison cannot try this where the window also sets the length of the cache.
     """
-    model, conventions, changes = attempt.model, attempt.binding.conventions, {}
-    for name in model.inputs:
-        path = conventions.present.get(cache_part(name))  # type: ignore[arg-type]
-        for node, _ in _reads(model, name) if path else ():
-            ours, theirs = node.attributes.get("local_window_size", -1), conventions.window_at(path or "") or -1
-            if node.op == "GroupQueryAttention" and ours != theirs:
+    model, total, changes = attempt.model, attempt.binding.conventions.total, {}
+    numbers = attempt.program.fullest[attempt.moment.call.module].numbers
+    for name, part in ((name, part) for name in model.inputs if (part := cache_part(name))):
+        for node, _ in _reads(model, name):
+            ours, theirs = node.attributes.get("local_window_size", -1), window_of(part.layer, numbers) or -1
+            matters = ours != theirs and any(0 < size < total for size in (ours, theirs))
+            if node.op == "GroupQueryAttention" and matters:
                 no_buffer = {"sliding_window_cache": 0} if theirs < 0 and name in attempt.binding.buffers else {}
                 changes[node] = ours, {"local_window_size": theirs, **no_buffer}
     fix = tuple(Edit("set_attributes", (node.name,), new) for node, (_, new) in changes.items())

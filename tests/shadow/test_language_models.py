@@ -179,6 +179,19 @@ def test_a_fused_node_gets_the_window_that_pytorch_has(buffered, layer, window, 
     assert (mended.fixed, mended.model.nodes().loc[node, "attributes"]["local_window_size"]) == (True, right)
 
 
+def test_an_attribute_that_is_wrong_in_every_layer_is_mended_at_once(fused_decoder):
+    module, path = fused_decoder
+    editor = oi.Editor(path)
+    nodes = list(editor.model.nodes(op="GroupQueryAttention").index)
+    editor.set_attributes(nodes, rotary_interleaved=1)
+    shadow = shadowed({module: editor.model}, greedy(module, prompts(4), 2))
+    mended = oi.repair(shadow)
+
+    assert (*diagnosis(shadow), shadow.culprit) == ("mismatch", 0, "attribute", nodes[0])
+    assert (mended.fixed, len(mended.findings)) == (True, 1)
+    assert "confirmed" in set(shadow.comparison.experiments()["outcome"])
+
+
 @pytest.mark.parametrize("beams", [1, 2])
 def test_each_call_goes_to_the_file_that_fits_it(translator, beams):
     module, source, (encoder, first, later) = translator

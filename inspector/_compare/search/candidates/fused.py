@@ -1,11 +1,13 @@
 """Other attributes for a fused node. No one call of the reference holds them, so they come from all that are near."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 
 from inspector._compare.align.pairing import Pairing
 from inspector._compare.align.suspects import Suspect
+from inspector._compare.align.translations import translations_of
 from inspector._compare.measure.distance import MASKED
 from inspector._compare.operators import FUSED
 from inspector._compare.search.candidates.constants import numbers_of
@@ -15,6 +17,13 @@ from inspector._graph.schema import attribute_specs
 
 _UNLIMITED = -1  # as a window, it stands for none
 _LARGEST_MASK = 1 << 24  # values
+_WITH_ACTIVATION = {f"com.microsoft.{op}" for op in ("FusedConv", "FusedGemm", "FusedMatMulActivation")}
+_ACTIVATIONS = {  # with their parameters
+    **dict.fromkeys(("Relu", "Sigmoid", "Tanh", "HardSwish", "Softplus"), ()),
+    **dict.fromkeys(("LeakyRelu", "Elu"), ("alpha",)),
+    "HardSigmoid": ("alpha", "beta"),
+    "Clip": ("min", "max"),
+}
 
 
 @proposes(Source.OBVIOUS)
@@ -40,6 +49,22 @@ def the_numbers_near_a_fused_node(pairing: Pairing, suspect: Suspect) -> Iterato
     for name, value in dict.fromkeys(options):
         if not np.isclose(value, current_value(capture, node, name) or 0, rtol=1e-6, atol=0):
             yield with_values(capture, node, {name: value})
+
+
+@proposes(Source.COPIED)
+def the_activation_after_a_fused_layer(pairing: Pairing, suspect: Suspect) -> Iterator[Change | None]:
+    node, capture = suspect.node, pairing.capture
+    if node.operator not in _WITH_ACTIVATION:
+        return
+    for step in suspect.nearby:
+        for call in translations_of(step, pairing.index.run):
+            numbers = [call.values.get(name) for name in _ACTIVATIONS.get(call.op, ())]
+            if call.op in _ACTIVATIONS and None not in numbers:
+                values: dict[str, Any] = {"activation": call.op, "activation_params": tuple(numbers) or None}
+                values |= dict(zip(("activation_alpha", "activation_beta"), numbers))
+                new = {name: value for name, value in values.items() if value != current_value(capture, node, name)}
+                if change := with_values(capture, node, new):
+                    yield change.but(step=step)
 
 
 def _windows(pairing: Pairing, suspect: Suspect) -> Iterator[int]:
