@@ -5,6 +5,7 @@ from dataclasses import replace
 from importlib.util import find_spec
 
 from inspector._compare.diagnose.case import Case
+from inspector._compare.diagnose.explanation import Explanation
 from inspector._compare.diagnose.moving import counterparts, escapes, takes_another_path
 from inspector._compare.measure.evidence import Evidence
 from inspector._compare.measure.sizes import dynamic_axes
@@ -28,16 +29,17 @@ class Rebuilds:
         self._done: set[frozenset[int]] = set()
         self._unquantized = 0
 
-    def edit(self, case: Case, cause: str) -> Edit | None:
-        evidence = case.evidence
+    def edit(self, case: Case, explanation: Explanation) -> Edit | None:
+        evidence, cause = case.evidence, explanation.cause
         possible = case.graph_is_wrong and case.capture.is_plain and not isinstance(evidence.reference, ModelReference)
         wanted = cause in _IN_THE_GRAPH or (
             cause == "unknown" and not escapes(evidence.run) and not evidence.run.random
         )
-        self._unquantized += cause == "quantization"
+        self._unquantized += _loses_quantizers(case, explanation)
         if not (possible and wanted and _has_torch()) or self._unquantized > _MOST_UNQUANTIZED:
             return None
-        if (cut := case.cut) is None or (key := frozenset(step.index for step in cut.steps.values())) in self._done:
+        cut = (explanation.proof and explanation.proof.cut) or case.cut
+        if cut is None or (key := frozenset(step.index for step in cut.steps.values())) in self._done:
             return None
         self._done.add(key)
         if not dynamic_axes(evidence.model):
@@ -52,10 +54,15 @@ def remedies(comparison: Comparison, rebuilds: Rebuilds, *, rebuild_first: bool 
     listed = (finding for finding in findings if finding.fix)
     yield from () if rebuild_first else listed
     for finding, (case, explanation) in zip(findings, comparison._diagnoses):
-        if explanation.culprit and (edit := rebuilds.edit(case, explanation.cause)):
+        if explanation.culprit and (edit := rebuilds.edit(case, explanation)):
             note = "The nodes there were replaced by the recorded PyTorch calls, exported again."
+            note += " They compute in float." * _loses_quantizers(case, explanation)
             yield replace(finding, message=f"{finding.message}\n{note}", fix=(edit,))
     yield from listed
+
+
+def _loses_quantizers(case: Case, explanation: Explanation) -> bool:
+    return case.evidence.noise.narrowest.quantized and explanation.cause in ("quantization", "unknown")
 
 
 def _at_other_sizes(case: Case) -> tuple[Evidence, Mapping[int, Step]] | None:

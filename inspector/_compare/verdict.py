@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from inspector._compare.align.fingerprints import RunIndex
+from inspector._compare.align.inner import inner_values
 from inspector._compare.align.pairing import Pairing
 from inspector._compare.align.quantizers import Quantizer, quantizers
 from inspector._compare.align.suspects import find_suspects, suspect_of, vouched_nodes
@@ -78,7 +79,7 @@ class Assessment:
 
     @cached_property
     def quantizers(self) -> list[Quantizer]:
-        return quantizers(self.evidence.capture)
+        return quantizers(self.evidence.capture, self.evidence.run)
 
     @cached_property
     def inner(self) -> Mapping[str, np.ndarray]:
@@ -87,19 +88,7 @@ class Assessment:
         extra = [name for name in evidence.model.outputs if name not in evidence.pairs]
         if not (extra and evidence.deep and evidence.runs and evidence.run.steps) or evidence.setup.outputs:
             return {}
-        pairing, capture, found = self.pairing, evidence.capture, {}
-        vouched = vouched_nodes(pairing)
-        for name in extra:
-            node, pair = capture.graph.producers.get(name), pairing.confirmed(name)
-            step = pair.step if pair else None
-            if step is None and node and node not in vouched and name not in capture.fixed:
-                near = pairing.off(name)
-                step = suspect_of(pairing, node).counterpart or (near.step if near else None)
-                step = step and pairing.index.shaped(step, capture.shape(name) or ())
-                step = step if step and step.shape == capture.shape(name) else None
-            if step and (value := evidence.run.value(step)) is not None:
-                found[name] = np.array(value).reshape(capture.shape(name) or ())
-        return found
+        return inner_values(self.pairing, extra)
 
     @property
     def expected(self) -> Mapping[str, np.ndarray]:

@@ -26,7 +26,7 @@ class Program:
     calls: Mapping[int, Mapping[str, Any]]  # those to make, in order, with their arguments
     inputs: Sequence[int]
     constants: Mapping[int, np.ndarray]
-    outputs: Sequence[tuple[int, np.dtype, tuple[int, ...] | None]]  # each with its type, and a shape to give it
+    outputs: Sequence[tuple[int, np.dtype, tuple[int | Size, ...] | None]]  # each with its type, and a shape to give it
 
 
 def _scatter_mean(a: Mapping[str, Any]) -> torch.Tensor:
@@ -73,7 +73,9 @@ class Replay(torch.nn.Module):
             }
             values[index] = self._written(given, values) if steps[index].op == "written" else self._call(index, given)
         results = ((values[index].to(getattr(torch, dtype.name)), shape) for index, dtype, shape in program.outputs)
-        return tuple(value if shape is None else value.reshape(shape) for value, shape in results)
+        return tuple(
+            value if shape is None else value.reshape(_resolved("", shape, values)) for value, shape in results
+        )
 
     def _call(self, index: int, given: dict[str, Any]) -> torch.Tensor:
         step = self.program.steps[index]
@@ -174,8 +176,9 @@ def _dynamo(module: Replay, example: Any, free_axes: Any, opset: int, names: dic
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """The exporters' warnings are about a module that the user has never seen."""
-    before = logging.root.manager.disable
+    before, logs_graphs = logging.root.manager.disable, torch._C._jit_is_onnx_log_enabled()
     logging.disable(logging.CRITICAL)
+    torch._C._jit_set_onnx_log_enabled(False)  # it writes from C++, past sys.stdout
     try:
         with (
             warnings.catch_warnings(),
@@ -186,3 +189,4 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
+        torch._C._jit_set_onnx_log_enabled(logs_graphs)

@@ -89,7 +89,9 @@ def test_outputs_and_inputs_in_another_order():
     assert answer(result) == ("mismatch", None, "output_order")
     assert "outputs={'a': 1, 'b': 0}" in result.summary
     model = parse("g (float[8] b, float[6,8] a) => (float[6,8] y) { y = Sub(a, b) }")
-    assert answer(oi.compare(model, torch.sub, (X, X[0]))) == ("error", None, "input_order")
+    assert oi.repair(result).model.outputs == ("b", "a")
+    assert answer(result := oi.compare(model, torch.sub, (X, X[0]))) == ("error", None, "input_order")
+    assert oi.compare(oi.repair(result).model, torch.sub, (X, X[0])).verdict == "match"
 
 
 def test_channels_last_at_the_input_and_at_the_output(exported):

@@ -13,7 +13,7 @@ from torch import nn
 
 import inspector as oi
 from tests.compare.cases._case import convs, export, mlp
-from tests.compare.support import Lambda, answer, edited, node_of
+from tests.compare.support import Lambda, answer, node_of
 
 
 def masked_logits(fill):
@@ -45,7 +45,7 @@ class Masked(nn.Module):
 
     def forward(self, x, gain, fill):
         x = self.stem(x).flatten(2)
-        scores = (self.norm(x) @ self.norm(x).mT / 6).masked_fill(torch.ones(4, 4).triu(1).bool(), fill)
+        scores = (self.norm(x) @ self.norm(x).transpose(1, 2) / 6).masked_fill(torch.ones(4, 4).triu(1).bool(), fill)
         logits = self.head(scores.softmax(-1) @ x) * gain
         return logits.masked_fill(torch.arange(6) == 2, fill), logits.sigmoid()
 
@@ -101,7 +101,7 @@ def test_a_wrong_factor_in_a_quantised_model_is_found_and_mended(position, tmp_p
 def test_scores_that_vanish_beside_boxes_in_pixels(channels_first, tmp_path):
     def detect(m, x):
         found = torch.cat([m.box(x).sigmoid() * 640, m.score(x).sigmoid()], -1)
-        return found.mT if channels_first else found
+        return found.transpose(1, 2) if channels_first else found
 
     module, x = Lambda(detect, box=nn.Linear(8, 4), score=nn.Linear(8, 3)), torch.randn(1, 50, 8)
     result = oi.compare(in_int8(export(module, (x,), tmp_path, dynamo=False, input_names=["x"]), x), module, x)
@@ -131,19 +131,24 @@ def test_outputs_that_were_not_compared_are_in_the_headline(exported):
 
 
 def test_an_extra_output_is_checked_against_the_values_inside(exported):
-    def network(sign):
-        return Lambda(lambda m, x: (m.head(h := m.stem(x)), sign * m.side(h)), **layers)
+    def network(extra):
+        def forward(m, x):
+            hidden = m.stem(x)
+            side, y = m.side(hidden), m.head(hidden)
+            return y if extra is None else (y, extra(hidden, side, y))
+
+        return Lambda(forward, **layers)
+
+    def compared(extra):
+        result = oi.compare(exported(network(extra), (x,), output_names=["y", "extra"]), network(None), x)
+        return result.verdict, result.outputs().loc["extra", "status"], "Not compared" in result.summary
 
     layers, x = {"stem": mlp(4, 8), "side": mlp(8, 5), "head": mlp(8, 3)}, torch.randn(2, 4)
-    inner = Lambda(lambda m, x: network(1)(x)[0], **layers)
-    model = exported(
-        Lambda(lambda m, x: (m.head(h := m.stem(x)), m.side(h)), **layers), (x,), output_names=["y", "extra"]
-    )
-    assert list(oi.compare(model, inner, x).outputs()["status"]) == ["match", "match"]
-    side = model.nodes(op="Tanh").index[-1]
-    result = oi.compare(edited(model, "replace", side, "Sigmoid"), inner, x)
-    assert answer(result) == ("mismatch", side, "operator")
-    assert list(result.outputs()["status"]) == ["match", "mismatch"]
+    assert compared(lambda hidden, side, y: hidden) == ("match", "match", False)
+    assert compared(lambda hidden, side, y: side) == ("match", "match", False)
+    assert compared(lambda hidden, side, y: -hidden) == ("mismatch", "mismatch", False)
+    assert compared(lambda hidden, side, y: layers["side"][0](hidden).cos()) == ("mismatch", "mismatch", False)
+    assert compared(lambda hidden, side, y: y.softmax(-1)) == ("match", "unpaired", True)
 
 
 def test_the_smallest_tolerances_pass_as_they_are_printed(exported):

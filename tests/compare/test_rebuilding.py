@@ -49,7 +49,7 @@ def test_every_instance_of_a_fault_with_no_entry_in_a_table_is_mended_at_all_siz
     editor.apply(repair.edits)
     editor.save_recipe(tmp_path / "recipe.json")
     replayed = oi.Editor(model)
-    replayed.replay(tmp_path / "recipe.json")
+    replayed.apply(oi.load_recipe(tmp_path / "recipe.json"))
     other = torch.randn(3, 17, 8) * 4
     (actual,) = oi.run(replayed.model, other).values()
     np.testing.assert_allclose(actual, right(other).detach(), rtol=1e-3, atol=1e-4)

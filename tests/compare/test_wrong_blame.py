@@ -58,10 +58,12 @@ def test_a_fault_that_vanishes_at_size_1_is_no_frozen_size(wrong, exported):
 
 
 def test_made_up_inputs_that_do_not_fit_each_other_are_no_frozen_size(exported):
-    module = Lambda(lambda m, x, mask: x[: mask.sum()].sum(0) + x[mask.nonzero()[:, 0]].mean(0))
+    module = Lambda(lambda m, x, mask: x if x.shape[0] != mask.shape[0] else x * mask[:, None])
     args, axes = (torch.randn(5, 3), torch.ones(5, dtype=torch.int64)), {"x": {0: "rows"}, "mask": {0: "places"}}
     model = exported(module, args, input_names=["x", "mask"], dynamic_axes=axes)
-    assert oi.compare(model, module).cause in ("none", "unknown")
+    result = oi.compare(model, module)
+    assert (result.culprit, result.cause) == (None, "unknown")
+    assert "do not fit each other" in result.summary
 
 
 @pytest.mark.parametrize(("traced", "given"), [(19, 23), (19, 30), (7, 11)])

@@ -8,11 +8,13 @@ import numpy as np
 from inspector._compare.measure.capture import Capture
 from inspector._compare.measure.distance import relative_error
 from inspector._compare.operators import DEQUANTIZERS, QUANTIZERS
+from inspector._core.steps import Run
 from inspector._graph.graph import Node
 
 LOSSY = 0.08  # a fitting 8-bit scale loses 0.01 to 0.04 of a tensor's size
 _TOO_COARSE = 3  # times the scale that would cover these values; calibration on other inputs gives up to two
 _USUAL = 0.9  # this share of the values, the smallest, are no outliers
+_RECTIFIERS = ("relu", "hardtanh", "clamp", "clamp_min", "threshold", "Relu", "Clip")
 _MOST_VALUES = 1 << 16  # that are looked at, evenly spaced
 
 
@@ -23,11 +25,16 @@ class Quantizer:
     rectifies: bool  # its range starts at 0 and its input does not: quantisers drop a Relu, and let the range do that
     error: float  # relative, of all values
     usual_error: float  # of those that are no outliers
+    spread_error: float  # of their differences from their mean
     clipped: float  # the share of the values
     scale: float
     fitting_scale: float  # one that would just cover these values
     low: float
     high: float
+
+    @property
+    def loss(self) -> float:
+        return max(self.error, self.usual_error, self.spread_error)
 
     @property
     def has_wrong_scale(self) -> bool:
@@ -36,15 +43,21 @@ class Quantizer:
 
 
 @np.errstate(all="ignore")
-def quantizers(capture: Capture) -> list[Quantizer]:
+def quantizers(capture: Capture, run: Run) -> list[Quantizer]:
     """Those of values that depend on the input, in run order."""
     nodes = (
         node for node in capture.graph.ordered if node.operator in QUANTIZERS and node.outputs[0] in capture.values
     )
-    return [found for node in nodes if node.outputs[0] not in capture.fixed and (found := _measured(capture, node))]
+    rectified = {step.size for step in run.steps if step.op in _RECTIFIERS}
+    found = (
+        _measured(capture, node, may_rectify=not run.steps or capture.size(node.inputs[0]) in rectified)
+        for node in nodes
+        if node.outputs[0] not in capture.fixed
+    )
+    return [each for each in found if each]
 
 
-def _measured(capture: Capture, node: Node) -> Quantizer | None:
+def _measured(capture: Capture, node: Node, *, may_rectify: bool) -> Quantizer | None:
     readers = tuple(r for r in capture.graph.consumers.get(node.outputs[0], ()) if r.operator in DEQUANTIZERS)
     before, codes = capture.value(node.inputs[0]), capture.values[node.outputs[0]]
     scale, zero = [*map(capture.value, filter(None, node.outputs[1:] or node.inputs[1:])), np.zeros(())][:2]
@@ -56,15 +69,17 @@ def _measured(capture: Capture, node: Node) -> Quantizer | None:
     low, high = float(before.min()), float(before.max())
     before, codes = before.reshape(-1)[some].astype(np.float64), codes.reshape(-1)[some].astype(np.float64)
     after = (codes - zero.item()) * scale.item() if restored is None else restored.reshape(-1)[some].astype(np.float64)
-    if rectifies := bool(low < 0 and (zero == limits.min).all() and len(node.outputs) == 1):
+    may_rectify &= node.inputs[0] in capture.graph.producers
+    if rectifies := bool(may_rectify and low < 0 and (zero == limits.min).all() and len(node.outputs) == 1):
         before, low = np.maximum(before, 0), 0.0
     if not math.isfinite(step):
-        return Quantizer(node, readers, rectifies, math.inf, math.inf, 0, step, math.inf, low, high)
+        return Quantizer(node, readers, rectifies, math.inf, math.inf, math.inf, 0, step, math.inf, low, high)
     if not math.isfinite(high - low):
         return None
     size = np.abs(before)
     usual = size <= np.quantile(size[size > 0], _USUAL) if size.any() else size == 0
     clipped = float((((codes == limits.min) | (codes == limits.max)) & (np.abs(after - before) > step)).mean())
-    errors = relative_error(after, before), relative_error(after[usual], before[usual])
+    error, usual_error = relative_error(after, before), relative_error(after[usual], before[usual])
+    spread_error = relative_error(after - before.mean(), before - before.mean()) if np.ptp(before) else error
     fitting = (max(high, 0) - min(low, 0)) / (limits.max - limits.min)
-    return Quantizer(node, readers, rectifies, *errors, clipped, step, fitting, low, high)
+    return Quantizer(node, readers, rectifies, error, usual_error, spread_error, clipped, step, fitting, low, high)

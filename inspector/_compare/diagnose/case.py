@@ -27,6 +27,8 @@ from inspector._core.steps import Run
 from inspector._graph.graph import Node
 from inspector._runtime.execute import Execution
 
+_AFTER_VERDICT = 0.25  # of the search's budget, in a quantised graph whose doubtful places the verdict has searched
+
 
 class Case:
     def __init__(self, assessment: Assessment, given: Tolerance, wrong: Sequence[str], log: list[Experiment]) -> None:
@@ -82,7 +84,7 @@ class Case:
         hidden = self.assessment.hidden_fault if inside else None
         if hidden and hidden.change.node in self.capture.graph.upstream(self.wrong):
             return hidden
-        return self.search.best()
+        return self.search.best(_AFTER_VERDICT if inside else 1.0)
 
     @cached_property
     def widening(self) -> Widening | None:

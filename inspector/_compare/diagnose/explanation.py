@@ -15,6 +15,7 @@ from inspector._graph.graph import Node
 
 if TYPE_CHECKING:
     from inspector._compare.diagnose.case import Case
+    from inspector._compare.search.cuts import Cut
 
 
 class Stage(IntEnum):
@@ -50,6 +51,7 @@ class Proof:
     suspects: tuple[Node, ...] = ()  # others, likeliest first
     edits: tuple[Edit, ...] = ()
     witness: Mapping[str, np.ndarray] = field(default_factory=dict)  # tensors after the culprit, as they should be
+    cut: Cut | None = None  # the tensors that a repair should compute afresh, if not the case's own
     left: float = 0.0  # the share of the outputs' error that the change leaves, where that was measured
     size: int = 1  # how many nodes compute something else after the change
 

@@ -25,6 +25,7 @@ class Sample:
     feeds: Mapping[str, Any]
     findings: tuple[Finding, ...] = ()
     refused: InputRefused | None = None  # why the model does not take them; `feeds` are then as they were given
+    by_position: bool = False  # whether the model's inputs got them by their order
 
     def with_feeds(self, feeds: Mapping[str, np.ndarray]) -> "Sample":
         """Other values for some inputs, on both sides."""
@@ -37,10 +38,11 @@ class Sample:
 
     def for_model(self, model: Model) -> "Sample":
         """The same inputs for an edited model, whose inputs may have other names or types."""
-        renamed = set(model.inputs) - set(self.paths) and len(model.inputs) == len(self.paths)
-        paths = dict(zip(model.inputs, self.paths.values())) if renamed else self.paths
+        in_order = (self.by_position or set(model.inputs) - set(self.paths)) and len(model.inputs) == len(self.paths)
+        paths = dict(zip(model.inputs, self.paths.values())) if in_order else self.paths
         again = fed(model, self.arguments, paths)
-        return replace(again, findings=tuple(dict.fromkeys((*self.findings, *again.findings))))
+        findings = tuple(dict.fromkeys((*self.findings, *again.findings)))
+        return replace(again, findings=findings, by_position=self.by_position)
 
 
 def fed(model: Model, arguments: Mapping[str, Any], paths: Mapping[str, str]) -> Sample:
@@ -61,6 +63,7 @@ def sample_for_function(model: Model, function: Callable[..., Any], inputs: Any)
     arguments, named = call_arguments(function, given, model.inputs)
     arguments = mapped(arguments, lambda _, leaf: _private(leaf))
     tensors = [path for path, leaf in leaves(arguments) if is_array(leaf)]
+    by_position = named is None and len(tensors) == len(model.inputs)
     if named is None:
         parameters = list(_parameters(function))
         keys = {parameters[int(key)] if key.isdigit() and int(key) < len(parameters) else key: key for key in arguments}
@@ -73,7 +76,7 @@ def sample_for_function(model: Model, function: Callable[..., Any], inputs: Any)
             named = dict(zip(model.inputs, arguments))
         else:
             named = dict(zip(model.inputs, with_numbers if len(tensors) < len(model.inputs) else tensors))
-    sample = fed(model, arguments, named)
+    sample = replace(fed(model, arguments, named), by_position=by_position)
     if not sample.refused:
         # PyTorch is as strict about int32 and float64 as the model, so what was not a tensor goes in as converted.
         values = dict(leaves(arguments))

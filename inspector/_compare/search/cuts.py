@@ -51,7 +51,8 @@ def find_cut(trials: Trials) -> Cut | None:
         found = trials.improvement_of(change)
         # An Add of zeros would hand the reference's tensor on, and prove nothing.
         handed = {sample(value).tobytes() for value in values.values()}
-        if found and found.convincing and any(sample(v).tobytes() not in handed for v in found.matched.values()):
+        telling = found and (found.convincing or node.operator in HEAVY)  # no shortcut leads through such a layer
+        if found and telling and any(sample(v).tobytes() not in handed for v in found.matched.values()):
             trials.note(change, found, "confirmed")
             return Cut(steps, values, node, found)
         trials.note(change, found)

@@ -1,6 +1,7 @@
 """A repair that needs no table: export the recorded calls that the wrong nodes stand for, and splice them in."""
 
 from collections.abc import Iterator, Mapping
+from typing import Any
 
 import numpy as np
 from onnx import ModelProto, ValueInfoProto, compose, helper
@@ -29,26 +30,31 @@ def rebuilt(trials: Trials, cut: Cut, resized: tuple[Evidence, Mapping[int, Step
     tried = []
     for exact in (False, True):
         try:
-            part = Slicer(trials.pairing, replaced, resized and resized[1], exact=exact).leading_to(cut.steps.values())
+            slicer = Slicer(trials.pairing, replaced, resized and resized[1], exact=exact)
+            part = slicer.leading_to(cut.steps.values())
+            outputs = [
+                (
+                    step.index,
+                    value.dtype,
+                    slicer.shape_of(step, value.shape, resized and resized[0].capture.shape(name)),
+                )
+                for (name, step), value in zip(cut.steps.items(), cut.values.values())
+            ]
         except Unavailable:
             continue
         if list(part.calls) not in tried:
             tried.append(list(part.calls))
-            for proto in _working_exports(trials, cut, part, resized):
+            for proto in _working_exports(trials, cut, part, outputs, resized):
                 return Edit("splice", (_fitted_in(trials, cut, proto, list(part.inputs.values())),))
     return None
 
 
 def _working_exports(
-    trials: Trials, cut: Cut, part: Slice, resized: tuple[Evidence, Mapping[int, Step]] | None
+    trials: Trials, cut: Cut, part: Slice, outputs: list[Any], resized: tuple[Evidence, Mapping[int, Step]] | None
 ) -> Iterator[ModelProto]:
     from inspector._torch.replay import Program, exports, replayed
 
     capture, run = trials.capture, trials.evidence.run
-    outputs = [
-        (step.index, value.dtype, None if value.shape == step.shape else value.shape)
-        for step, value in zip(cut.steps.values(), cut.values.values())
-    ]
     program = Program(run.steps, part.calls, list(part.inputs), part.constants, outputs)
     inputs = [capture.values[name] for name in part.inputs.values()]
     results = replayed(program, inputs)

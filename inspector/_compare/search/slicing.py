@@ -66,6 +66,19 @@ class Slicer:
             {index: self._with_sizes(index, calls[index], known) for index in sorted(calls)}, inputs, constants
         )
 
+    def shape_of(self, step: Step, here: tuple[int, ...], there: tuple[int, ...] | None) -> tuple[Any, ...] | None:
+        """The shape that the model wants the step's values in, given what it is in the two runs. None for its own."""
+        if here == step.shape:
+            return None
+        if self._other is None:
+            return here
+        if there is None or len(there) != len(here):
+            raise Unavailable
+        moving = sum(a != b for a, b in zip(here, there))
+        return tuple(
+            a if a == b else -1 if moving == 1 else self._size(a, b, [step.index]) for a, b in zip(here, there)
+        )
+
     def _tensor(self, step: Step) -> str | None:
         error, name = self._tensors.get((self._pairing.index.fingerprint(step), step.shape), (0.0, None))
         # Where digits were lost on the way, start before that, if it costs no heavy layer.

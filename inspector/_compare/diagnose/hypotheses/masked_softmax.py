@@ -9,8 +9,11 @@ from inspector._compare.diagnose.births import masked_rows
 from inspector._compare.diagnose.case import Case
 from inspector._compare.diagnose.explanation import Proof, Stage, Strength
 from inspector._compare.operators import SIZES
+from inspector._compare.search.changes import with_inputs
+from inspector._compare.search.trials import VerifiedFix
 from inspector._core.errors import listing
 from inspector._core.steps import Run
+from inspector._graph.graph import Node
 
 STAGE = Stage.NONFINITE
 
@@ -21,6 +24,7 @@ _LAST_MAKERS = 4  # of the nodes that compute a constant mask, as further suspec
 class MaskedRows(Proof):
     rows: tuple[int, int]
     mask: str
+    fix: VerifiedFix | None = None
 
 
 def test(case: Case) -> Proof | None:
@@ -41,18 +45,31 @@ def test(case: Case) -> Proof | None:
         mask=mask,
         size=0,
     )
-    fix = None if birth.is_shared else case.fix
+    fix = None if birth.is_shared else (masking and _with_their_fill(case, masking, source)) or case.fix
     if fix and fix.change.cause == "weights" and fix.change.step:  # the reference's own mask mends it
-        return replace(proof, strength=Strength.MATCHES, edits=fix.change.edits, witness=fix.improvement.matched)
+        edits, witness = fix.change.edits, fix.improvement.matched
+        return replace(proof, strength=Strength.MATCHES, edits=edits, witness=witness, fix=fix)
     return proof
+
+
+def _with_their_fill(case: Case, masking: Node, constant: str) -> VerifiedFix | None:
+    """Pairing takes all mask values for one. But -inf gives NaN in such a row, and a large finite number does not."""
+    name, ours = masking.outputs[0], case.capture.fixed_value(constant)
+    pair, theirs = case.pairing.confirmed(name), case.pairing.theirs(name)
+    if pair is None or theirs is None or ours is None or constant not in masking.inputs or np.isinf(theirs).any():
+        return None
+    fill = np.where(np.isneginf(ours), theirs.min(), ours).astype(ours.dtype)
+    change = with_inputs(case.capture, masking, {masking.inputs.index(constant): fill})
+    change = change.but(fault=f"masks with -inf, but needs {theirs.min():.6g}.", step=pair.step)
+    found = case.trials.improvement_of(change)
+    case.trials.note(change, found, "confirmed" if found else None)
+    return found and VerifiedFix(change, found)
 
 
 def explain(case: Case, proof: MaskedRows) -> str:
     assert case.birth
     why = "{:,} of its {:,} rows are entirely -inf. ".format(*proof.rows) + _where_from(case, proof.mask)
-    return wording.born(
-        case, case.birth, f"{why}\n{wording.mended(case, case.fix)}" if proof.edits and case.fix else why
-    )
+    return wording.born(case, case.birth, f"{why}\n{wording.mended(case, proof.fix)}" if proof.fix else why)
 
 
 def _where_from(case: Case, mask: str) -> str:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from inspector._compare.diagnose.case import Case
 from inspector._compare.diagnose.explanation import Proof, Stage
 from inspector._compare.measure.judging import judged_output
+from inspector._core.edits import Edit
 
 STAGE = Stage.CALL
 
@@ -34,7 +35,15 @@ def test(case: Case) -> Proof | None:
         pairs[name] = path
         free.remove(path)
     case.note("output_order", "pair the outputs in another order", True)
-    return Reordered(cause="output_order", pairs=pairs)
+    by_position = evidence.setup.outputs is None and list(evidence.pairs.items()) == list(
+        zip(evidence.model.outputs, evidence.theirs)
+    )
+    order = sorted(pairs, key=lambda name: list(evidence.theirs).index(pairs[name]))
+    named = any(path.rpartition(".")[2] in pairs for path in pairs.values())  # then the names are what is wrong
+    edits = (Edit("reorder_outputs", (order,)),) * (
+        by_position and not named and len(order) == len(evidence.model.outputs)
+    )
+    return Reordered(cause="output_order", pairs=pairs, edits=edits)
 
 
 def explain(case: Case, proof: Reordered) -> str:

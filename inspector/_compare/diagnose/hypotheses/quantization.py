@@ -36,8 +36,8 @@ def test(case: Case) -> Proof | None:
     capture = case.capture
     bypasses = [bypass for each in case.assessment.quantizers if (bypass := around(capture, each))]
     weights = list(flattened_weights(case.pairing))
-    lossy = [b for b in bypasses if b.quantizer and max(b.quantizer.error, b.quantizer.usual_error) > LOSSY]
-    worst = sorted(lossy[1:], key=lambda b: -(b.quantizer.error + b.quantizer.usual_error) if b.quantizer else 0)
+    lossy = [b for b in bypasses if b.quantizer and b.quantizer.loss > LOSSY]
+    worst = sorted(lossy[1:], key=lambda b: -b.quantizer.loss if b.quantizer else 0)
     likeliest = sorted(
         [*weights[:_MOST_TRIED], *lossy[:1], *worst[:_MOST_TRIED]], key=lambda b: capture.positions[b.node]
     )
@@ -45,7 +45,7 @@ def test(case: Case) -> Proof | None:
     best = min(proofs, key=lambda proof: proof.rank, default=None)
     if best and best.left <= _MOSTLY_GONE:
         return best
-    every = _tried(case, [*weights, *bypasses]) if len(bypasses) + len(weights) > 1 else None
+    every = _tried(case, [*weights, *bypasses]) if len(bypasses) + len(weights) > min(len(likeliest), 1) else None
     if every and every.left < _MOST_LEFT:  # then the one that matters most stands for all
         one = min(proofs, key=lambda proof: proof.errors[1], default=every)
         return replace(one, strength=every.strength, left=every.left, errors=every.errors, together=every.together)
