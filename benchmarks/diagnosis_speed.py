@@ -1,4 +1,4 @@
-"""Time until the wrong node is known, beside onnx-diagnostic's run_aligned and Polygraphy.
+"""Time until the cause is known, beside onnx-diagnostic's run_aligned, Polygraphy with fail_fast, and the floor.
 
 python -m benchmarks.diagnosis_speed ZOO_FOLDER [--faults 3] [MODEL ...]
 
@@ -14,6 +14,9 @@ import statistics
 import tempfile
 from pathlib import Path
 
+import onnxruntime
+import torch
+
 import inspector as oi
 from benchmarks import peers, zoo
 from benchmarks.fresh import cpu_seconds
@@ -28,14 +31,23 @@ def timed(function):
     return cpu_seconds() - start, result
 
 
+def floor(module, inputs, path, feeds):
+    """One PyTorch run, and opening and running the model in onnxruntime."""
+    with torch.no_grad():
+        module(*inputs)
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = torch.get_num_threads()
+    onnxruntime.InferenceSession(path, options).run(None, feeds)
+
+
 def race(module, inputs, good, path, fault):
     feeds = {name: value.numpy() for name, value in zip(fault.model.inputs, inputs)}
     times = {}
     times["verdict"], result = timed(lambda: oi.compare(path, module, inputs))
-    times["culprit"], culprit = timed(lambda: result.culprit)
-    assert culprit in fault.culprits, result
-    times["ours"] = times["verdict"] + times["culprit"]
     times["cause"], _ = timed(lambda: result.cause)
+    assert result.culprit in fault.culprits, result
+    times["ours"] = times["verdict"] + times["cause"]
+    times["floor"], _ = timed(lambda: floor(module, inputs, path, feeds))
     result = None
     times["polygraphy"], _ = timed(lambda: peers.polygraphy(good, path, feeds))
     try:
@@ -76,6 +88,7 @@ def main():
                 rows.append(race(module, inputs, good, path, fault))
         means = {key: statistics.mean(row[key] for row in rows if key in row) for row in rows for key in row}
         ratios = {peer: means[peer] / means["ours"] for peer in ("polygraphy", "onnx-diagnostic") if peer in means}
+        ratios["ours over the floor"] = means["ours"] / means["floor"]
         print(
             name,
             {key: round(value, 2) for key, value in means.items()},

@@ -19,7 +19,7 @@ from inspector._core.steps import Step
 
 # For the others, the remedy is in the PyTorch code or in the call.
 _IN_THE_GRAPH = {"attribute", "operator", "weights", "layout", "precision", "domain", "masked_softmax", "quantization"}
-_MOST_UNQUANTIZED = 4  # layers. Where more lose too much, oi.recover weighs each against its cost
+MOST_UNQUANTIZED = 4  # layers. Where more lose too much, oi.recover weighs each against its cost
 
 
 class Rebuilds:
@@ -36,7 +36,7 @@ class Rebuilds:
             cause == "unknown" and not escapes(evidence.run) and not evidence.run.random
         )
         self._unquantized += _loses_quantizers(case, explanation)
-        if not (possible and wanted and _has_torch()) or self._unquantized > _MOST_UNQUANTIZED:
+        if not (possible and wanted and _has_torch()) or self._unquantized > MOST_UNQUANTIZED:
             return None
         cut = (explanation.proof and explanation.proof.cut) or case.cut
         if cut is None or (key := frozenset(step.index for step in cut.steps.values())) in self._done:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from inspector._compare.measure.evidence import Evidence
 from inspector._compare.measure.judging import largest_error
 from inspector._compare.measure.variants import Variant, variants
-from inspector._compare.remedies import Rebuilds, remedies
+from inspector._compare.remedies import MOST_UNQUANTIZED, Rebuilds, remedies
 from inspector._compare.result import Comparison
 from inspector._core import display
 from inspector._core.edits import Edit
@@ -107,6 +107,11 @@ def _mending(attempt: _Attempt, *, rebuild_first: bool) -> _Attempt:
         left = replace(current.findings[0], fix=())
         for finding in remedies(current, rebuilds, rebuild_first=rebuild_first):
             repeats = [earlier for earlier in mended if earlier.node == finding.node]
+            if (
+                finding.rule == "quantization"
+                and [each.rule for each in mended].count(finding.rule) >= MOST_UNQUANTIZED
+            ):
+                continue
             if len(repeats) < _MOST_PER_NODE and all(finding.fix != earlier.fix for earlier in repeats):
                 try:
                     current = current.rerun(_edited(current.model, finding.fix))
@@ -144,7 +149,7 @@ def _proven(original: Comparison, attempt: _Attempt) -> _Attempt:
             harm = f"The change that mends it on these inputs makes it worse on {variant.name}, so it was not made."
             finding = replace(attempt.mended[0], message=f"{attempt.mended[0].message}\n{harm}", fix=())
             return replace(attempt, left=finding, is_harmful=True)
-        elif variant.must_match and attempt.left is None:
+        elif variant.must_match and attempt.left is None and not after._evidence.noise.narrowest.quantized:
             message = f"The change that mends it on these inputs does not on {variant.name}, so it was not made."
             finding = replace(attempt.mended[-1], message=f"{attempt.mended[-1].message}\n{message}", fix=())
             return replace(attempt, left=finding, is_harmful=True)
@@ -161,7 +166,8 @@ def _judged(evidence: Evidence, original: Comparison) -> Comparison:
 
 def _with_what_it_shows(attempt: _Attempt, variant: Variant, after: Comparison) -> tuple[_Attempt, Comparison]:
     """The first inputs may have left two values of an attribute alike, or not have reached a fault."""
-    if after._evidence.noise.narrowest.loss and not variant.must_match:
+    narrowest = after._evidence.noise.narrowest
+    if narrowest.quantized or (narrowest.loss and not variant.must_match):
         return attempt, after  # a narrow type has a range, and these inputs may lie outside it
     deep = Comparison(after._evidence.deepened(), after._tolerance)
     more = _mending(_Attempt(deep, attempt.mended), rebuild_first=False)

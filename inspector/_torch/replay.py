@@ -105,14 +105,16 @@ def _result_number(steps: Sequence[Step], index: int) -> int:
 
 
 def _operator(step: Step) -> Any:
-    """The overload whose arguments have the recorded names, and are tensors where those were."""
+    """The overload whose arguments have the recorded names and kinds. A few also take a number for a tensor."""
     packet = getattr(torch.ops.aten, step.op, None) or getattr(torch.ops.aten, f"__{step.op}__", None)
+    options = []
     for name in packet.overloads() if packet else ():
         overload = getattr(packet, name)
         kinds = {argument.name: str(argument.type) for argument in overload._schema.arguments}
         if list(kinds) == list(step.arguments) and all(_fits(step.arguments[key], kind) for key, kind in kinds.items()):
-            return overload
-    return None
+            numbers = sum(kind == "Tensor" and not isinstance(step.arguments[key], Ref) for key, kind in kinds.items())
+            options.append((numbers, len(options), overload))
+    return min(options)[2] if options else None
 
 
 def _fits(value: Any, kind: str) -> bool:

@@ -25,13 +25,14 @@ class Stage(IntEnum):
     TOLERANCE = 2  # what was asked of them
     RUNTIME = 3  # the graph is right as it is written
     NONFINITE = 4  # an output holds NaN or Inf
-    BEHAVIOUR = 5  # the file draws random numbers, trains, or takes another branch
-    FROZEN = 6  # the export kept something that it saw
-    NODE = 7  # one place in the graph
-    INTERFACE = 8  # the layout or the sizes of the inputs and outputs
-    ROUNDING = 9  # no fault, but noise that has grown
-    REGION = 10  # some nodes together
-    NOTHING = 11
+    QUANTIZERS = 5  # they take the outputs' content away. This is tried in a few runs, and a search takes hundreds
+    BEHAVIOUR = 6  # the file draws random numbers, trains, or takes another branch
+    FROZEN = 7  # the export kept something that it saw
+    NODE = 8  # one place in the graph
+    INTERFACE = 9  # the layout or the sizes of the inputs and outputs
+    ROUNDING = 10  # no fault, but noise that has grown
+    REGION = 11  # some nodes together
+    NOTHING = 12
 
 
 class Strength(IntEnum):

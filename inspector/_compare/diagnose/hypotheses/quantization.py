@@ -15,7 +15,7 @@ from inspector._core.edits import Edit
 from inspector._core.errors import counted
 from inspector._graph.graph import Node
 
-STAGE = Stage.NODE
+STAGE = Stage.QUANTIZERS
 
 _MOST_TRIED = 6  # one by one; each is a run to the outputs
 _MOST_LEFT = 0.8  # of the error, for a bypass that counts
@@ -33,6 +33,11 @@ class Lossy(Proof):
 def test(case: Case) -> Proof | None:
     if not (case.evidence.noise.narrowest.quantized and case.evidence.runs):
         return None
+    proof = _best_bypass(case)
+    return proof if proof and (proof.strength is Strength.MATCHES or case.fix is None) else None
+
+
+def _best_bypass(case: Case) -> Proof | None:
     capture = case.capture
     bypasses = [bypass for each in case.assessment.quantizers if (bypass := around(capture, each))]
     weights = list(flattened_weights(case.pairing))

@@ -10,13 +10,8 @@ STAGE = Stage.NODE
 def test(case: Case) -> Proof | None:
     if (fix := case.fix) is None:
         return None
-    change, left = fix.change, 0.0
-    if case.evidence.noise.narrowest.quantized and case.evidence.runs:  # there, a quantiser may explain more
-        before, after = case.trials.output_errors(change.nodes, change.constants)
-        left = after / before if before else 0.0
-    return Proof(
-        cause=change.cause, culprit=change.node, edits=change.edits, witness=fix.improvement.matched, left=left
-    )
+    change = fix.change
+    return Proof(cause=change.cause, culprit=change.node, edits=change.edits, witness=fix.improvement.matched)
 
 
 def explain(case: Case, proof: Proof) -> str:
