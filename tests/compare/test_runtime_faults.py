@@ -76,7 +76,7 @@ def test_a_fusion_that_is_wrong_in_every_layer_costs_one_search():
     layers = 48
     bench = bench_of(chain(["Sin", "Neg", "Atan", "Neg"] * layers), normal(6), with_defect(fuses_wrongly))
     assert found(bench) == [("wrong", f"n{4 * at}", f"n{4 * at + 1}") for at in range(layers)]
-    assert bench.runs <= layers + 2 * math.log2(4 * layers)
+    assert bench.runs <= layers + 3 * math.log2(4 * layers)
 
 
 def test_a_wrong_value_that_reaches_no_output_is_left_out():

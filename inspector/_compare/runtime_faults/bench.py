@@ -149,15 +149,16 @@ class Bench:
         part = self.part(targets, given)
         values, failure = self.run(part)
         wrong = {name: values[name] for name in targets if name in values and self.is_wrong(name, values[name])}
-        self._log("runtime", part, "to see whether the fault is in them", values, bool(failure or wrong))
+        self._log("runtime", part, "", values, bool(failure or wrong))
         return Outcome(part, failure, wrong)
 
     def _log(self, hypothesis: str, part: Part, how: str, values: Mapping[str, Any], holds: bool) -> None:
+        """The row names the part's last node."""
         pairs = [(as_array(value), as_array(self.value(name))) for name, value in values.items()]
         numeric = (pair for pair in pairs if all(map(is_numeric, pair)))
         error = max((relative_error(a, b) if a.shape == b.shape else math.inf for a, b in numeric), default=math.nan)
         last = part.nodes[-1].name if part.nodes else None
-        change = f"run {counted(len(part.nodes), 'node')} up to this one on {title(self.runtime)}, {how}"
+        change = f"run {counted(len(part.nodes), 'node')} on {title(self.runtime)}{how}"
         outcome: Literal["confirmed", "ruled out"] = "confirmed" if holds else "ruled out"
         self.experiments.append(Experiment(hypothesis, last, change, math.nan, error, outcome))
 
@@ -186,7 +187,7 @@ class Bench:
             return None
         values, failure = self.in_float32().run(part)
         is_right = not failure and not any(self.is_wrong(name, value) for name, value in values.items())
-        self._log("precision", part, f"with {self.narrow.setting}", values, is_right)
+        self._log("precision", part, " in float32", values, is_right)
         return is_right
 
     def run(self, part: Part) -> tuple[Mapping[str, Any], Failure | None]:
