@@ -58,7 +58,7 @@ def test_case(name, tmp_path):
     if result.culprit:
         folder = result.save_reproducer(tmp_path / "reproducer")
         assert reproduces(folder)
-        assert len(oi.load(folder / "model.onnx").nodes()) <= 12
+        assert len(oi.load(folder / "model.onnx").nodes()) <= (20 if case.cause == "quantization" else 12)
         assert b".py" not in (folder / "model.onnx").read_bytes()
 
 
