@@ -40,7 +40,7 @@ def mapped(value: Any, change: Callable[[str, Any], Any], path: str = "") -> Any
         return items
     if isinstance(value, list | tuple):
         return type(value)(*items.values()) if hasattr(value, "_fields") else type(value)(items.values())
-    twin = copy.copy(value)
+    duplicate = copy.copy(value)
     for name, item in items.items():
-        object.__setattr__(twin, name, item)
-    return twin
+        object.__setattr__(duplicate, name, item)
+    return duplicate

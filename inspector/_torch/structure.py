@@ -72,10 +72,10 @@ def rebuilt(form: Form, tensor_for: Callable[[Slot], Any]) -> Any:
         return kind(**items) if dataclasses.is_dataclass(kind) else items
     if issubclass(kind, list | tuple):
         return kind(*items.values()) if hasattr(kind, "_fields") else kind(items.values())
-    twin: Any = object.__new__(kind)
+    duplicate: Any = object.__new__(kind)
     for name, item in items.items():
-        object.__setattr__(twin, name, item)
-    return twin
+        object.__setattr__(duplicate, name, item)
+    return duplicate
 
 
 def _form(value: Any, path: str, parts: Parts, outer: tuple[int, ...]) -> Form:
