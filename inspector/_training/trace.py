@@ -5,7 +5,7 @@ from collections.abc import Callable
 from typing import Any
 
 import torch
-from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torch.utils.flop_counter import flop_registry, sdpa_flop_count
 
@@ -55,7 +55,9 @@ class _Dispatch(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         if func is torch.ops.aten.rand.default and result.numel() == 1:
             # LayerDrop skips a layer if this is small. The step that needs the most memory skips none.
-            result = torch.tensor(0.999, dtype=result.dtype, device=result.device).reshape(result.shape)
+            with _disable_current_modes():
+                large = torch.full(result.shape, 0.999, dtype=result.dtype, device=result.device)
+            result = torch.ops.aten.lift_fresh.default(large)  # a fake tensor that is made so keeps its value
         if func.namespace != "prim" and not self._tracer.paused:
             with torch._C.DisableTorchFunction():
                 self._tracer.note_operation(func, args, kwargs or {}, result)
