@@ -5,7 +5,7 @@ from inspector._graph.types import is_float, numpy_dtype
 from inspector._memory.lifetimes import is_weight
 from inspector._runtime.sizing import Sizes
 from inspector._shapes.costs import VIEWS, arithmetic
-from inspector._training.step import OPERATIONS_PER_BYTE, Kind, Operation, Place, Save, Step, Storage
+from inspector._training.step import OPERATIONS_PER_BYTE, Kind, Operation, Place, Save, Storage, TrainingStep
 
 NOTE = (
     "An estimate from the ONNX graph. An export has lost what only training does: BatchNorm is folded away and "
@@ -19,9 +19,9 @@ _SAVES_NOTHING = {
 }
 
 
-def estimated_step(graph: Graph, sizes: Sizes) -> Step:
+def estimated_step(graph: Graph, sizes: Sizes) -> TrainingStep:
     nodes = [node for node in graph.ordered if not is_weight(node)]
-    step = Step(forward=len(nodes), notes=[NOTE, *sizes.notes])
+    step = TrainingStep(forward=len(nodes), notes=[NOTE, *sizes.notes])
     weights = [*graph.weight_names, *(node.outputs[0] for node in graph.nodes if is_weight(node))]
     # A scalar is a constant of the formula, not something that is learnt.
     trained = {name for name in weights if _is_real(sizes, name) and sizes.types[name].size != 1}

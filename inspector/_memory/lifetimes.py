@@ -8,7 +8,7 @@ import numpy as np
 from inspector._graph.graph import Graph, Node
 from inspector._graph.types import element_bits
 from inspector._runtime.sizing import Sizes
-from inspector._training.step import Step
+from inspector._training.step import TrainingStep
 
 
 def occupancy(first: np.ndarray, last: np.ndarray, sizes: np.ndarray, length: int) -> np.ndarray:
@@ -69,7 +69,7 @@ def graph_lifetimes(graph: Graph, sizes: Sizes) -> Lifetimes:
     return Lifetimes.of([node.name for node in graph.ordered], rows)
 
 
-def step_lifetimes(step: Step) -> Lifetimes:
+def step_lifetimes(step: TrainingStep) -> Lifetimes:
     """What the step allocates. A weight's gradient stays until the end, for the optimiser."""
     last = [len(step.operations) - 1 if s.kind == "weight gradient" else s.dies for s in step.storages]
     for save in step.saves:

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from inspector._memory.lifetimes import occupancy
-from inspector._training.step import Step
+from inspector._training.step import TrainingStep
 
 Span = tuple[int, int]  # a segment's first operation, and the one after its last
 
@@ -27,7 +27,7 @@ class Outcome:
 class Timeline:
     """A step as arrays. What exists before the step (inputs, weights) counts for nothing."""
 
-    def __init__(self, step: Step) -> None:
+    def __init__(self, step: TrainingStep) -> None:
         self.step = step
         self.length = len(step.operations)
         storages, operations = step.storages, step.operations[: step.forward]

@@ -19,7 +19,7 @@ from inspector._torch.redirecting import redirected
 from inspector._torch.state import random_state_kept
 from inspector._training.apply import without_recomputation
 from inspector._training.calls import tensors_in
-from inspector._training.step import Step
+from inspector._training.step import TrainingStep
 from inspector._training.trace import trace_step
 
 Convert = Callable[[torch.Tensor], torch.Tensor]
@@ -28,7 +28,7 @@ Call = tuple[torch.nn.Module, tuple[Any, ...], dict[str, Any]]
 
 def training_step(
     module: torch.nn.Module, inputs: Any, loss: Callable[[Any], Any] | None, batch: int | None = None
-) -> Step:
+) -> TrainingStep:
     """One step on inputs of these sizes, or with another `batch` as their first axis."""
     module = without_recomputation(module)
     _check_plannable(module)
@@ -52,7 +52,7 @@ def _check_plannable(module: torch.nn.Module) -> None:
         raise InspectorError("The module has lazy parameters, whose sizes are not known yet. Call it once first.")
 
 
-def _traced(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> Step:
+def _traced(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> TrainingStep:
     tensors = [*module.parameters(), *module.buffers(), *tensors_in((args, kwargs))]
     try:
         return _without_values(module, args, kwargs, loss, tensors)
@@ -96,7 +96,9 @@ def _at_batch(arguments: Any, batch: int) -> Any:
     return tree_map(resized, arguments)
 
 
-def _without_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any, tensors: list[torch.Tensor]) -> Step:
+def _without_values(
+    module: torch.nn.Module, args: Any, kwargs: Any, loss: Any, tensors: list[torch.Tensor]
+) -> TrainingStep:
     """Fake tensors, unlike meta ones, get their device's kernels: what attention and Dropout save depends on it."""
     devices = [tensor.device for tensor in tensors if not tensor.is_meta]
     home = next((device for device in devices if device.type != "cpu"), torch.device("cpu"))
@@ -118,7 +120,7 @@ def _without_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any, 
         return trace_step(*copies, loss, None)
 
 
-def _with_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> Step:
+def _with_values(module: torch.nn.Module, args: Any, kwargs: Any, loss: Any) -> TrainingStep:
     try:
         with _stand_in((module, args, kwargs), lambda tensor: tensor.detach().clone()) as copies:
             step = trace_step(*copies, loss, psutil.virtual_memory().available // 2)

@@ -61,7 +61,7 @@ class Save:
 
 
 @dataclass
-class Step:
+class TrainingStep:
     operations: list[Operation] = field(default_factory=list)
     storages: list[Storage] = field(default_factory=list)
     saves: list[Save] = field(default_factory=list)

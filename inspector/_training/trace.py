@@ -14,7 +14,7 @@ from inspector._core.progress import report
 from inspector._graph.types import bytes_text
 from inspector._training.apply import SMALL_BUFFER_BYTES
 from inspector._training.calls import Follower, tensors_in
-from inspector._training.step import OPERATIONS_PER_BYTE, Kind, Operation, Place, Save, Step, Storage
+from inspector._training.step import OPERATIONS_PER_BYTE, Kind, Operation, Place, Save, Storage, TrainingStep
 
 _ALIVE = 1 << 62
 
@@ -25,7 +25,7 @@ def trace_step(
     kwargs: dict[str, Any],
     loss: Callable[[Any], Any] | None,
     limit: int | None,
-) -> Step:
+) -> TrainingStep:
     """Run forward and backward. This changes the module's buffers and gradients. `limit` caps what it may save."""
     return _Tracer(module, limit).run(args, kwargs, loss or _any_loss)
 
@@ -68,7 +68,7 @@ class _Tracer(Follower):
     def __init__(self, root: torch.nn.Module, limit: int | None) -> None:
         super().__init__(root)
         self.paused = False
-        self._step = Step()
+        self._step = TrainingStep()
         self._indices: dict[int, int] = {}  # of the live storages, by identity
         self._kind: Kind = "activation"
         self._call_start = 0
@@ -84,7 +84,7 @@ class _Tracer(Follower):
     def _clock(self) -> int:
         return len(self._step.operations)
 
-    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], loss: Callable[[Any], Any]) -> Step:
+    def run(self, args: tuple[Any, ...], kwargs: dict[str, Any], loss: Callable[[Any], Any]) -> TrainingStep:
         step = self._step
         trained = [parameter for parameter in self.root.parameters() if parameter.requires_grad]
         step.parameter_bytes = sum(parameter.nbytes for parameter in self.root.parameters())
