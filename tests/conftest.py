@@ -1,6 +1,7 @@
 """Settings for all tests."""
 
 import os
+import sys
 from importlib.metadata import version
 
 import pytest
@@ -15,6 +16,10 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # tests import onnxruntime themselves
 # The same examples on every run, however busy the machine is.
 settings.register_profile("seeded", derandomize=True, deadline=None, suppress_health_check=[HealthCheck.too_slow])
 settings.load_profile("seeded")
+
+# Windows has no named pipes among its files. Its symbolic links need a privilege, and Wine only pretends to make them.
+if sys.platform == "win32":
+    os.symlink = os.mkfifo = lambda *args, **options: pytest.skip("needs symbolic links or named pipes")
 
 
 def pytest_runtest_setup(item):

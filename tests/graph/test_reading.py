@@ -1,6 +1,7 @@
 import io
 import os
 import pickle
+import sys
 import zipfile
 from pathlib import Path
 
@@ -80,6 +81,7 @@ def test_names_that_are_not_utf8_become_text():
 def test_home_and_relative_paths(tmp_path, monkeypatch):
     save_external(dense(), tmp_path / "m.onnx")
     monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("USERPROFILE", str(tmp_path))  # on Windows
     monkeypatch.chdir(tmp_path)
     models = oi.load("~/m.onnx"), oi.load("m.onnx")
     monkeypatch.chdir("/")
@@ -242,7 +244,7 @@ def test_a_file_that_is_exported_again_says_so(size, tmp_path):
     assert os.listdir(tmp_path) == ["m.onnx"]
 
 
-@pytest.mark.skipif(not Path("/proc/self/fd").exists(), reason="counts descriptors in /proc")
+@pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
 def test_no_descriptor_is_held(tmp_path):
     save_external(dense(), tmp_path / "m.onnx", all_tensors_to_one_file=False)
     model = oi.load(tmp_path / "m.onnx")
