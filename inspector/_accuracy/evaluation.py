@@ -84,7 +84,11 @@ class Evaluation:
         return frame(map(astuple, self._outputs), [field.name for field in fields(OutputAgreement)])
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw how far each sample's outputs are from the original's, and mark those that lost score."""
+        """Draw how far each sample's outputs are from the original's, and mark those that lost score.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+        """
         return display.plot(self, ax)
 
     def to_dict(self) -> dict[str, Any]:

@@ -88,17 +88,27 @@ class Recovery:
         return frame(self._models, ModelRow._fields)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw the damage of the worst layers, coloured by why they lose."""
+        """Draw the damage of the worst layers, coloured by why they lose.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+        """
         return display.plot(self, ax)
 
     def plot_models(self, ax: Axes | None = None) -> Axes:
-        """Draw score against time for the models that were tried."""
+        """Draw score against time for the models that were tried.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+        """
         return display.plot(self, ax, what="models")
 
     def plot_range(self, layer: str | None = None, ax: Axes | None = None) -> Axes:
-        """Draw the histogram of a layer's tensor at fault, with its quantiser's range. It also takes the tensor's name.
+        """Draw the histogram of the tensor that costs a layer its accuracy, with its quantiser's range.
 
-        The default is the worst layer that has such a tensor.
+        Args:
+            layer: The name of the layer or of the tensor. The default is the worst layer that has such a tensor.
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
         """
         if not self._histograms:
             raise InspectorError("No layer of the model rounds an activation, so there is no range to draw.")

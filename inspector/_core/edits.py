@@ -11,7 +11,16 @@ from inspector._core.plain import plain
 
 @dataclass(frozen=True, eq=False)
 class Edit:
-    """One call of an `Editor` method, as data: `Edit("set_attributes", ("softmax",), {"axis": 1})`."""
+    """One call of an `Editor` method, as data. Findings and repairs carry their fixes in this form.
+
+    Args:
+        method: The name of the `Editor` method.
+        args: Its positional arguments.
+        options: Its keyword arguments.
+
+    Example:
+        >>> editor.apply(oi.Edit("set_attributes", ("/Softmax",), {"axis": 1}))
+    """
 
     method: str
     args: tuple[Any, ...] = ()

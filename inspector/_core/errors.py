@@ -5,7 +5,14 @@ from difflib import get_close_matches
 
 
 class InspectorError(Exception):
-    """Something that the user can put right. The message names the cause and the next step."""
+    """A problem with a file, an input or an argument. The message names the cause and the next step.
+
+    Example:
+        >>> try:
+        ...     oi.load("missing.onnx")
+        ... except oi.InspectorError as error:
+        ...     print(error)
+    """
 
     __module__ = "inspector"
 

@@ -42,7 +42,7 @@ def check_on_two_batches(
         return  # there is nothing to compare with
     both = {name: np.concatenate([value, two[name]]) if name in inputs else value for name, value in one.items()}
     together = execute(free._document, both, keep=free.outputs)
-    advice = "Export the model with a dynamic batch axis, or edit that place first."
+    advice = "Export the model with a dynamic batch axis, or first edit the node that holds the size."
     if together.failure:
         raise InspectorError(
             f"The batch size {size} is frozen into the graph. At {2 * size}, {together.failure.message} {advice}"
@@ -53,8 +53,8 @@ def check_on_two_batches(
             continue
         if is_rewritten or not any(_mixes(free, node, symbol) for node in free._document.graph.upstream([name])):
             raise InspectorError(
-                f"The batch size {size} is frozen into the graph: output {name!r} of a batch of {2 * size} is not "
-                f"that of its two halves. {advice}"
+                f"The batch size {size} is frozen into the graph: output {name!r} of a batch of {2 * size} differs "
+                f"from the results of its two halves, run apart. {advice}"
             )
 
 

@@ -71,7 +71,7 @@ def as_array(value: Any, what: str) -> np.ndarray:
     try:
         array = np.asarray(value)
         if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
-            raise TypeError("it holds other things than numbers or text")
+            raise TypeError("it holds something that is neither a number nor text")
         elem_type_of(array.dtype)
     except (TypeError, ValueError, KeyError) as error:
         raise InspectorError(f"{what} must be a number, a list of numbers or an array: {error}.") from None

@@ -100,7 +100,11 @@ class Editor:
         return self._move(1)
 
     def apply(self, edits: Edit | Iterable[Edit]) -> None:
-        """Make the edits as one undo step, checked once at the end: a recipe, a finding's fix or a repair's edits."""
+        """Make several edits as one undo step. If one of them does not fit, none is made.
+
+        Args:
+            edits: An `oi.Edit` or several, such as `finding.fix`, `repair.edits` or `oi.load_recipe(path)`.
+        """
         if isinstance(edits, str | os.PathLike) or not isinstance(edits, Edit | Iterable):
             raise InspectorError(f"apply takes edits, such as finding.fix or oi.load_recipe(path), not {edits!r}.")
         records = [frozen_edit(edit) for edit in ([edits] if isinstance(edits, Edit) else edits)]
@@ -119,13 +123,21 @@ class Editor:
         return script_of(self._original, self._steps)
 
     def save_recipe(self, path: str | os.PathLike[str]) -> Path:
-        """Write the edits as JSON, for `editor.apply(oi.load_recipe(path))` on another export of the model."""
+        """Write the edits as JSON, for `editor.apply(oi.load_recipe(path))` on another export of the model.
+
+        Args:
+            path: The JSON file to write. Its full path is returned.
+        """
         from inspector._edit.recipe import save_recipe
 
         return save_recipe(self.edits, path)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the model as it is now."""
+        """Write the model as it is now, and return the full path.
+
+        Args:
+            path: The file to write. It may be the one that was opened. For more options, use `editor.model.save`.
+        """
         return self._model.save(path)
 
     def _observe(self, callback: Callable[[], None]) -> None:
@@ -161,81 +173,174 @@ class Editor:
     # Values
 
     def set_attributes(self, nodes: Names, /, **values: Any) -> None:
-        """Set attributes on one node or many. None clears one. Inputs such as scales, axes and pads work alike."""
+        """Set attributes on one node or many. None clears one. Inputs such as scales, axes and pads are set alike.
+
+        Args:
+            nodes: A node's name, or several.
+            values: The new values by name, such as `mode="linear"`.
+        """
         self._edit("set_attributes", (nodes,), values)
 
     def set_input(self, node: str, position: int | str, value: Any, /) -> None:
-        """Set one input of a node. An array becomes a constant, a str names a tensor, and None leaves it out."""
+        """Set one input of a node. An array becomes a constant, a str names a tensor, and None leaves it out.
+
+        Args:
+            node: The node's name, as in `model.nodes()`.
+            position: The input's index, or its name in ONNX's definition.
+            value: An array, a number, a tensor's name, or None.
+        """
         self._edit("set_input", (node, position, value))
 
     def replace_weight(self, tensor: str, array: Any, /) -> None:
-        """Give a weight or a Constant's output other values, for every node that reads it. Its element type stays."""
+        """Give a weight or a Constant's output other values, for every node that reads it. Its element type stays.
+
+        Args:
+            tensor: The weight's name, as in `model.tensors()`.
+            array: The new values: a NumPy array, a number or nested lists.
+        """
         self._edit("replace_weight", (tensor, array))
 
     # Nodes
 
     def append(self, op: str, output: str, /, **attributes: Any) -> None:
-        """Pass an output through an operator. The output keeps its name, and further results become outputs too."""
+        """Pass an output through an operator. The output keeps its name, and further results become outputs too.
+
+        Args:
+            op: The operator, such as "Mul". Write another domain in front: "com.microsoft.Gelu".
+            output: The name of one of the model's outputs.
+            attributes: The operator's attributes. An input can be given here too, by its name in ONNX's definition.
+        """
         self._edit("append", (op, output), attributes)
 
     def insert(self, op: str, tensor: str, /, *inputs: Any, **attributes: Any) -> None:
-        """Put an operator between a tensor and all its readers. `inputs` are the operator's second, third, ..."""
+        """Put an operator between a tensor and all the nodes that read it.
+
+        Args:
+            op: The operator, such as "Mul". Write another domain in front: "com.microsoft.Gelu".
+            tensor: The tensor that becomes the operator's first input.
+            inputs: The operator's further inputs: arrays, numbers, or names of tensors.
+            attributes: The operator's attributes. An input can be given here too, by its name in ONNX's definition.
+        """
         self._edit("insert", (op, tensor, *inputs), attributes)
 
     def insert_before(self, op: str, node: str, position: int | str, /, *inputs: Any, **attributes: Any) -> None:
-        """Put an operator on the one edge that leads to this input of the node."""
+        """Put an operator in front of one input of a node. Other readers of that tensor are not affected.
+
+        Args:
+            op: The operator, such as "Mul". Write another domain in front: "com.microsoft.Gelu".
+            node: The name of the node that will read the operator's result.
+            position: The input's index, or its name in ONNX's definition.
+            inputs: The operator's further inputs: arrays, numbers, or names of tensors.
+            attributes: The operator's attributes. An input can be given here too, by its name in ONNX's definition.
+        """
         self._edit("insert_before", (op, node, position, *inputs), attributes)
 
     def replace(self, node: str, op: str, /, *inputs: Any, **attributes: Any) -> None:
-        """Change a node's operator. Without `inputs`, it keeps its inputs and attributes such as axis and pads."""
+        """Change a node's operator. Without `inputs`, it keeps its inputs and attributes such as axis and pads.
+
+        Args:
+            node: The node's name, as in `model.nodes()`.
+            op: The operator, such as "Mul". Write another domain in front: "com.microsoft.Gelu".
+            inputs: All inputs of the new operator: arrays, numbers, or names of tensors.
+            attributes: The operator's attributes. An input can be given here too, by its name in ONNX's definition.
+        """
         self._edit("replace", (node, op, *inputs), attributes)
 
     def remove(self, node: str, /) -> None:
-        """Take a node out, and connect its readers to its data input."""
+        """Take a node out. The nodes that read its result then read its data input.
+
+        Args:
+            node: The node's name, as in `model.nodes()`.
+        """
         self._edit("remove", (node,))
 
     def remove_unused(self, names: Names | None = None, /) -> None:
-        """Drop the nodes and weights that no output depends on: all of them, or those named."""
+        """Drop the nodes and weights that no output depends on: all of them, or those named.
+
+        Args:
+            names: The nodes and weights to drop. Left out, all unused ones go.
+        """
         self._edit("remove_unused", _given(names))
 
     # Inputs and outputs
 
     def rename(self, tensor: str, new: str, /) -> None:
-        """Rename an input, an output or any other tensor."""
+        """Rename an input, an output or any other tensor.
+
+        Args:
+            tensor: The present name.
+            new: The new name, which no other tensor may have.
+        """
         self._edit("rename", (tensor, new))
 
     def add_input(self, name: str, /, *, dtype: Any = None, shape: Sequence[Dim] | str | None = None) -> None:
-        """Add an input. If a tensor or a weight has that name, it becomes the input."""
+        """Add an input. If a tensor or a weight has that name, it becomes the input.
+
+        Args:
+            name: The input's name.
+            dtype: The element type, such as "float32". Left out, it is that of the existing tensor.
+            shape: The sizes, such as `("batch", 3)`. Left out, they are those of the existing tensor.
+        """
         self._edit("add_input", (name,), _set(dtype=dtype, shape=shape))
 
     def drop_input(self, name: str, /, *, value: Any = None) -> None:
-        """Drop an input that nothing reads, or put the constant `value` in its place."""
+        """Drop an input that nothing reads, or put the constant `value` in its place.
+
+        Args:
+            name: The input's name.
+            value: An array or a number. It is needed if a node reads the input.
+        """
         self._edit("drop_input", (name,), _set(value=value))
 
     def add_output(self, tensor: str, /, *, name: str | None = None) -> None:
-        """Make a tensor an output, under its own name or another."""
+        """Make a tensor an output, under its own name or another.
+
+        Args:
+            tensor: A tensor of the main graph.
+            name: The output's name, if it is not to be the tensor's.
+        """
         self._edit("add_output", (tensor,), _set(name=name))
 
     def drop_output(self, name: str, /) -> None:
-        """Drop an output, with the nodes and weights that only it needed."""
+        """Drop an output, with the nodes and weights that only it needed.
+
+        Args:
+            name: The output's name.
+        """
         self._edit("drop_output", (name,))
 
     def reorder_inputs(self, names: Iterable[str], /) -> None:
-        """Put the inputs in this order."""
+        """Put the inputs in this order.
+
+        Args:
+            names: The name of every input, once.
+        """
         self._edit("reorder_inputs", (names,))
 
     def reorder_outputs(self, names: Iterable[str], /) -> None:
-        """Put the outputs in this order."""
+        """Put the outputs in this order.
+
+        Args:
+            names: The name of every output, once.
+        """
         self._edit("reorder_outputs", (names,))
 
     # Rewrites that keep the result
 
     def cancel_transposes(self, nodes: Names | None = None, /) -> None:
-        """Drop Transposes that undo each other, also around a Softmax or elementwise operators."""
+        """Drop Transposes that undo each other, also around a Softmax or elementwise operators.
+
+        Args:
+            nodes: The Transposes to drop. Left out, all that cancel are dropped.
+        """
         self._edit("cancel_transposes", _given(nodes))
 
     def drop_softmax(self, nodes: Names | None = None, /) -> None:
-        """Drop each Softmax that only feeds an ArgMax over the same axis."""
+        """Drop each Softmax that only feeds an ArgMax over the same axis.
+
+        Args:
+            nodes: The Softmax nodes to drop. Left out, all that qualify are dropped.
+        """
         self._edit("drop_softmax", _given(nodes))
 
     def upsample_to_resize(self) -> None:
@@ -243,15 +348,27 @@ class Editor:
         self._edit("upsample_to_resize")
 
     def set_opset(self, opset: int, /) -> None:
-        """Convert the model to a higher or a lower opset."""
+        """Convert the model to a higher or a lower opset.
+
+        Args:
+            opset: The version of ONNX's operator set, 7 or higher.
+        """
         self._edit("set_opset", (opset,))
 
     def fold_constants(self, *, max_bytes: int | None = None) -> None:
-        """Replace nodes that depend on no input by their results, if those add at most `max_bytes` (1 MiB) each."""
+        """Replace nodes that depend on no input by their results, if those add at most `max_bytes` (1 MiB) each.
+
+        Args:
+            max_bytes: A larger result is stored only if it replaces constants that are at least as large.
+        """
         self._edit("fold_constants", (), _set(max_bytes=max_bytes))
 
     def merge_duplicate_weights(self, names: Iterable[str] | None = None, /) -> None:
-        """Keep one of each set of equal weights."""
+        """Keep one of each set of equal weights.
+
+        Args:
+            names: The weights to look at. Left out, all are compared.
+        """
         self._edit("merge_duplicate_weights", _given(names))
 
     def refresh_shapes(self) -> None:
@@ -259,7 +376,13 @@ class Editor:
         self._edit("refresh_shapes")
 
     def split_conv(self, node: str, /, *, parts: int = 2, by: Literal["input", "output"] = "input") -> None:
-        """Turn one Conv into `parts` smaller ones, each with a share of the input or of the output channels."""
+        """Turn one Conv into `parts` smaller ones, each with a share of the input or of the output channels.
+
+        Args:
+            node: The node's name, as in `model.nodes()`.
+            parts: How many Convs to make.
+            by: Which channels to divide: "input" or "output".
+        """
         self._edit("split_conv", (node,), {"parts": parts, "by": by})
 
     # Sizes, layout and precision
@@ -267,15 +390,29 @@ class Editor:
     def set_input_shapes(
         self, *, shapes: Mapping[str, Sequence[Dim] | str] | None = None, dims: Mapping[str, int] | None = None
     ) -> None:
-        """Set the shapes of inputs, or the sizes of named axes. Constants that hold the batch size are updated."""
+        """Set the shapes of inputs, or the sizes of named axes. Constants that hold the batch size are updated.
+
+        Args:
+            shapes: Shapes by input name, such as `{"image": (8, 3, 224, 224)}`.
+            dims: Sizes by axis name, such as `{"batch": 8}`.
+        """
         self._edit("set_input_shapes", (), _set(shapes=shapes, dims=dims))
 
     def make_batch_dynamic(self, *, name: str = "batch") -> None:
-        """Let the first axis of the inputs take any size. The result is checked by running it on a larger batch."""
+        """Let the first axis of the inputs take any size. The result is checked by running it on a larger batch.
+
+        Args:
+            name: The name of the new dynamic axis.
+        """
         self._edit("make_batch_dynamic", (), {"name": name})
 
     def set_layout(self, tensor: str, layout: str, /) -> None:
-        """Switch an input or an output to "NHWC" from NCHW, or the other way."""
+        """Switch an input or an output to "NHWC" from NCHW, or the other way.
+
+        Args:
+            tensor: The name of an input or an output.
+            layout: The layout that it is to have: "NCHW" or "NHWC", "NCW" or "NWC", "NCDHW" or "NDHWC".
+        """
         self._edit("set_layout", (tensor, layout))
 
     def to_float16(self, *, inputs: Any = None, keep: Names | None = None, convert_io: bool = False) -> None:
@@ -290,7 +427,11 @@ class Editor:
         self._edit("to_float16", (), _set(inputs=feeds, keep=keep, convert_io=convert_io or None))
 
     def run_in_float32(self, nodes: Names, /) -> None:
-        """Compute these nodes of a float16 model in float32."""
+        """Compute these nodes of a float16 model in float32.
+
+        Args:
+            nodes: A node's name, or several.
+        """
         self._edit("run_in_float32", (nodes,))
 
     def quantize(
@@ -308,19 +449,21 @@ class Editor:
     ) -> None:
         """Convert to int8 with onnxruntime's quantiser: statically with `samples`, dynamically without.
 
-        samples: real inputs on which the ranges of activations are measured, such as a list or a DataLoader. A few
-            dozen are enough. They are stored in the edit, and so in recipes and scripts. Labels are ignored.
-        per_channel: give each output channel of a weight its own scale.
-        op_types: the operators to quantise. By default: layers with a weight, large embedding tables, and the
-            light operators between convolutions.
-        exclude: nodes that stay in float32.
-        calibration: how a range is chosen from the samples.
-        reduce_range: use 7 bits for weights. With all 8, sums overflow on x86 CPUs without VNNI.
-        activations: the type of quantised activations.
-        float_outputs: let MatMul and Gemm return float32. Turn it off for hardware that computes only in integers.
-        ranges: the lowest and highest value of some tensors, in place of what the samples show.
+        Args:
+            samples: Real inputs on which the ranges of activations are measured, such as a list or a DataLoader. A few
+                dozen are enough. They are stored in the edit, and so in recipes and scripts. Labels are ignored.
+            per_channel: Give each output channel of a weight its own scale.
+            op_types: The operators to quantise. By default: layers with a weight, large embedding tables, and the light
+                operators between convolutions.
+            exclude: Nodes that stay in float32.
+            calibration: How a range is chosen from the samples: "minmax", "percentile" or "entropy".
+            reduce_range: Use 7 bits for weights. With all 8, sums overflow on x86 CPUs without VNNI.
+            activations: The type of quantised activations: "uint8", "int8" or "uint16".
+            float_outputs: Let MatMul and Gemm return float32. Turn it off for hardware that computes only in integers.
+            ranges: The lowest and highest value of some tensors, in place of what the samples show.
 
-        >>> editor.quantize(samples=images[:32], exclude=["/head/Gemm"])
+        Example:
+            >>> editor.quantize(samples=images[:32], exclude=["/head/Gemm"])
         """
         feeds = None if samples is None else calibration_feeds(self._model, samples)  # as arrays, for the record
         options = _set(samples=feeds, op_types=op_types, exclude=exclude, per_channel=per_channel, ranges=ranges)
@@ -330,23 +473,37 @@ class Editor:
     # Parts of models
 
     def extract(self, *, inputs: Names | None = None, outputs: Names | None = None) -> None:
-        """Keep only the part that computes `outputs` from `inputs`. They default to the model's own."""
+        """Keep only the part that computes `outputs` from `inputs`. They default to the model's own.
+
+        Args:
+            inputs: The tensors at which the part begins. Inputs of the model that it still needs are kept too.
+            outputs: The tensors at which it ends.
+        """
         self._edit("extract", (), _set(inputs=inputs, outputs=outputs))
 
     def chain(self, other: ModelLike, /, *, connect: Mapping[str, str] | None = None) -> None:
-        """Feed this model's outputs to another. `connect` maps tensors of this one to inputs of the other."""
+        """Feed this model's outputs to another. `connect` maps tensors of this one to inputs of the other.
+
+        Args:
+            other: A path, a `Model`, or anything else that `oi.load` takes.
+            connect: Such as `{"features": "x"}`. Left out, outputs and inputs pair by name, or else in order.
+        """
         self._edit("chain", (other,), _set(connect=connect))
 
     def splice(self, part: ModelLike, /) -> None:
         """Compute some tensors with another model, in place of the nodes that compute them now.
 
-        The inputs of `part` are named as tensors of this model. Each of its outputs replaces this model's tensor of
-        the same name, for all readers and as an output. Nodes and weights that are no longer needed are dropped.
-        `part` is converted to this model's opset. If it needs a higher one, this model is raised to that.
+        Nodes and weights that are no longer needed are dropped. `part` is converted to this model's opset. If it needs
+        a higher one, this model is raised to that.
 
-        >>> part = oi.Editor("float.onnx")
-        >>> part.extract(inputs="hidden", outputs="logits")
-        >>> editor.splice(part.model)
+        Args:
+            part: A model whose inputs are named as tensors of this one. Each of its outputs replaces this model's
+                tensor of the same name, for all readers and as an output.
+
+        Example:
+            >>> part = oi.Editor("float.onnx")
+            >>> part.extract(inputs="hidden", outputs="logits")
+            >>> editor.splice(part.model)
         """
         self._edit("splice", (part,))
 

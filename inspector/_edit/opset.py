@@ -77,14 +77,14 @@ def _converted(patch: Patch, graph: Graph, node: Node, opset: int) -> list[Node]
         op = next((earlier for earlier, later in _SUCCESSORS.items() if later == node.op), op)
     conversion = Conversion(patch, graph, node, op, present, opset)
     if (schema := onnx_schema(op, "", opset)) is None or schema.deprecated:
-        raise conversion.refusal("the operator does not exist there")
+        raise conversion.refusal("the operator does not exist at the new opset")
     for adapter in (*ADAPTERS.get(node.op, ()), _moved_values, _negative_axes):
         adapter(conversion)
     inputs = conversion.inputs
     while inputs and not inputs[-1]:
         inputs.pop()
     if len(inputs) > schema.max_input or any(node.outputs[schema.max_output :]):
-        raise conversion.refusal("the operator has fewer inputs or outputs there")
+        raise conversion.refusal("the operator has fewer inputs or outputs at the new opset")
     patch.target_opset = opset
     bare = node.rewired(inputs, conversion.outputs[: schema.max_output])
     if op != node.op:
@@ -116,7 +116,7 @@ def _moved_values(conversion: Conversion) -> None:
         elif value is not None:
             is_neutral = value == spec.default or (name == "dilations" and set(value) == {1})
             if not is_neutral and name not in _WITHOUT_EFFECT:
-                raise conversion.refusal(f"{name}={value!r} cannot be expressed there")
+                raise conversion.refusal(f"{name}={value!r} cannot be expressed at the new opset")
             values[name] = None
     for name in new.keys() - old.keys() - values.keys():
         if (position := input_position(old_inputs, name)) is not None:

@@ -62,7 +62,7 @@ def _resize_rounding(c: Conversion) -> None:
         scales = _whole_scales(c)
         is_alike = c.attribute("mode") != "nearest" or c.attribute("nearest_mode") == _old_rounding(c, scales)
         if c.attribute("coordinate_transformation_mode") != "asymmetric" or not is_alike:
-            raise c.refusal("it knows only asymmetric coordinates there, rounded by floor")
+            raise c.refusal("it has only asymmetric coordinates at the new opset, rounded by floor")
         c.inputs = c.inputs[:1]
         c.values |= {"coordinate_transformation_mode": None, "nearest_mode": None, "axes": None, "scales": scales}
     elif c.falls_below(18) and c.attribute("axes"):
@@ -120,7 +120,7 @@ def _equal_parts(c: Conversion) -> None:
         shape = c.patch.type(c.graph, c.inputs[0]).shape
         size = shape[c.attribute("axis")] if shape else None
         if not isinstance(size, int):
-            raise c.refusal("the size of its axis is not known, and parts must be equal there")
+            raise c.refusal("the size of its axis is not known, and parts must be equal at the new opset")
         most = -(-size // count)
         c.values |= {"num_outputs": None, "split": (*[most] * (count - 1), size - most * (count - 1))}
 
@@ -138,7 +138,7 @@ def _literal_zero(c: Conversion) -> None:
     if result is not None and all(result) and set(input_symbols(c.patch.document)).issuperset(_symbols(result)):
         return  # it is empty only if an input of the model is, which is not worth a dozen nodes
     if c.new < 11:
-        raise c.refusal("its tensor may be empty, and a size of 0 cannot be asked for there")
+        raise c.refusal("its tensor may be empty, and a size of 0 cannot be asked for at the new opset")
 
     def then(op: str, *inputs: str, **values: Any) -> str:
         c.before.append((c.patch.make(op, inputs, f"{c.outputs[0]}_{op}", c.node), values))
@@ -164,14 +164,14 @@ def _symbols(shape: Shape) -> list[str]:
 def _one_scale(c: Conversion) -> None:
     if c.falls_below(13):
         if c.patch.type(c.graph, c.inputs[1]).size not in (1, None):
-            raise c.refusal("it takes one scale for the whole tensor there, and no scale per channel")
+            raise c.refusal("it takes one scale for the whole tensor at the new opset, and no scale per channel")
         c.values["axis"] = None
 
 
 @_adapts("Max Mean Min Sum")
 def _equal_shapes(c: Conversion) -> None:
     if c.falls_below(8) and len({c.patch.type(c.graph, name).shape for name in c.inputs}) > 1:
-        raise c.refusal("it does not broadcast there")
+        raise c.refusal("it does not broadcast at the new opset")
 
 
 @_adapts("Identity If Loop")
@@ -182,7 +182,7 @@ def _containers(c: Conversion) -> None:
     kinds = {c.patch.type(c.graph, name).container for name in (*c.inputs, *c.outputs)}
     for kind in kinds.union((value.type.WhichOneof("value") or "").removesuffix("_type") for value in (*own, *inner)):
         if c.falls_below(first_opsets.get(kind, 0)):
-            raise c.refusal(f"it takes no {kind} there")
+            raise c.refusal(f"it takes no {kind} at the new opset")
 
 
 @_adapts(
@@ -219,14 +219,14 @@ def _inference_only(c: Conversion) -> None:
 def _mask_type(c: Conversion) -> None:
     if any(c.rises_to(at) or c.falls_below(at) for at in (10, 12)) and any(c.outputs[1:]):
         if c.outputs[1] in c.graph.consumers or c.outputs[1] in c.graph.output_names:
-            raise c.refusal("its mask is in use, and has another type or meaning there")
+            raise c.refusal("its mask is in use, and has another type or meaning at the new opset")
         c.outputs = c.outputs[:1]
 
 
 @_adapts("Mod")
 def _float_remainder(c: Conversion) -> None:
     if c.falls_below(28) and not c.attribute("fmod") and "float" in (c.patch.type(c.graph, c.inputs[0]).dtype or ""):
-        raise c.refusal("floats need fmod=1 there, which gives another sign")
+        raise c.refusal("floats need fmod=1 at the new opset, which gives another sign")
 
 
 @_adapts("Gemm")
@@ -255,7 +255,7 @@ def _grid_sample_names(c: Conversion) -> None:
         mode = c.attribute("mode").removeprefix("bi")
         c.values["mode"] = f"bi{mode}" if c.new < 20 and mode != "nearest" else mode
     if c.falls_below(20) and c.rank() != 4:
-        raise c.refusal("it takes only images there")
+        raise c.refusal("it takes only images at the new opset")
 
 
 @_adapts("RoiAlign")
@@ -264,7 +264,7 @@ def _roi_coordinates(c: Conversion) -> None:
         c.values["coordinate_transformation_mode"] = "output_half_pixel"
     elif c.falls_below(16):
         if c.attribute("coordinate_transformation_mode") != "output_half_pixel":
-            raise c.refusal("it knows only output_half_pixel coordinates there")
+            raise c.refusal("it has only output_half_pixel coordinates at the new opset")
         c.values["coordinate_transformation_mode"] = None
 
 

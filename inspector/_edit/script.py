@@ -47,7 +47,7 @@ class _Script:
             source = self._embedded(original)
         if source is None and original.path:
             source = repr(str(original.path))
-            remark = ["# The edits began from another state of this file than the one that it has now."]
+            remark = ["# The model that was edited differs from what this file holds now."]
         if source is None:
             self.modules.add("sys")
             source, remark = "sys.argv[1]", ["# The model did not come from a file: give its path as the argument."]

@@ -59,8 +59,8 @@ def cancel_transposes(patch: Patch, names: Any = None, /) -> None:
     if chosen and patch.document is start:
         softmax = "" if start.opsets.get("", 0) >= 13 else " A pair around a Softmax may need set_opset(13) first."
         raise NothingToDo(
-            f"Nothing cancels {listing(sorted(chosen), 4)}. That takes a Transpose that undoes another, with at most "
-            f"Softmax and elementwise operators between them, whose results nothing else reads.{softmax}"
+            f"Nothing cancels {listing(sorted(chosen), 4)}. Two Transposes cancel if one undoes the other, only "
+            f"Softmax and elementwise operators lie between them, and nothing else reads those results.{softmax}"
         )
 
 

@@ -46,8 +46,9 @@ class ShapeCheck:
 
     @property
     def summary(self) -> str:
+        """The counts as a sentence."""
         counts = self.counts
-        words = {"partial": "inferred only in part", "mismatch": "otherwise than inferred", "not run": "not run"}
+        words = {"partial": "inferred only in part", "mismatch": "not as inferred", "not run": "not run"}
         rest = "".join(f"; {counts[status]:,} {text}" for status, text in words.items() if counts[status])
         return f"{counts['match']:,} of {len(self._rows):,} tensors are as inferred{rest}."
 
@@ -56,6 +57,7 @@ class ShapeCheck:
         return frame(self._rows, _COLUMNS)
 
     def to_dict(self) -> dict[str, Any]:
+        """The summary, the counts, the findings and the table, in JSON's types."""
         facts = {name: getattr(self, name) for name in ("summary", "counts", "notes", "findings")}
         return plain(facts | {"tensors": [dict(zip(_COLUMNS, row)) for row in self._rows]})
 
@@ -71,7 +73,14 @@ def check_shapes(
 ) -> ShapeCheck:
     """Run the model and compare every tensor's shape and type with the inferred one.
 
-    Without `inputs`, they are made up, with `dims` as the sizes of named axes.
+    Args:
+        model: A path, a `Model`, or anything else that `oi.load` takes.
+        inputs: As for `oi.run`. Left out, they are made up.
+        dims: The sizes of named axes, for inputs that are made up.
+        runtime: An `oi.Runtime` for the run.
+
+    Example:
+        >>> oi.check_shapes("model.onnx", dims={"batch": 5}).counts
     """
     model = load(model)
     graph, inferred = model._document.graph, model._shapes.values
@@ -91,7 +100,10 @@ def check_shapes(
             )
             if status == "mismatch":
                 if wrong.isdisjoint(node.reads):
-                    message = f"{node} made {name!r} as {actual}, where {said} was inferred. Trust the run."
+                    message = (
+                        f"{node} made {name!r} as {actual}, where {said} was inferred. The run is right, and the "
+                        "inference is wrong."
+                    )
                     findings.append(Finding("wrong_inference", "warning", node.name, message))
                 wrong.add(name)
     return ShapeCheck(model, (*run.findings, *findings), given.notes, tuple(rows))

@@ -208,14 +208,21 @@ class MemoryPlan:
         return frame(zip(range(len(moments)), moments, self._live.tolist()), ("position", "node", "bytes"))
 
     def largest_batch(self, budget: float) -> int:
-        """The largest batch size whose `arena_bytes` is at most `budget` bytes, or 0 if not even one sample fits."""
+        """The largest batch size that fits the budget, or 0 if not even one sample does.
+
+        Args:
+            budget: The most bytes that `arena_bytes` may be. Weights come on top.
+        """
         limit = checked_budget(budget)
         return largest_batch(self._at_batches(), limit)
 
     def run(self, inputs: Any = None, *, runtime: Runtime | None = None) -> dict[str, Any]:
         """Check the plan by running the model with each tensor stored at its offset, and return the outputs by name.
 
-        It raises an error if a tensor is overwritten while it is needed. `inputs` and `runtime` are as for `oi.run`.
+        It raises an error if a tensor is overwritten while it is needed.
+
+        Args:
+            inputs, runtime: As for `oi.run`.
         """
         if self._bound is None:
             raise InspectorError("Only an ONNX model's plan can be run. PyTorch allocates a module's tensors itself.")
@@ -223,7 +230,11 @@ class MemoryPlan:
         return run_in_arena(self._bound._document, slots, prepare_inputs(self._bound, inputs).feeds, runtime)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Draw each tensor as a box, with time across and its offset upwards. A line shows the bytes alive."""
+        """Draw each tensor as a box, with time across and its offset upwards. A line shows the bytes alive.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+        """
         return display.plot(self, ax)
 
     def _overlay(self) -> pd.Series:

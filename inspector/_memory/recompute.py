@@ -126,7 +126,11 @@ class RecomputePlan:
         return tuple(found)
 
     def with_budget(self, budget: float | None) -> RecomputePlan:
-        """The fastest plan within `budget` bytes, or for None the one that needs least. Nothing is measured again."""
+        """The fastest plan whose peak is within the budget. Nothing is measured again.
+
+        Args:
+            budget: A number of bytes, or None for the plan that needs the least memory.
+        """
         least = self._options[-1]
         limit = least.peak_bytes if budget is None else checked_budget(budget)
         if limit < least.peak_bytes:
@@ -140,6 +144,9 @@ class RecomputePlan:
         """Return a module that trains like `module` but recomputes the planned segments.
 
         The two share their parameters, buffers and mode, and `module` itself does not recompute.
+
+        Args:
+            module: The module that was planned, or another instance of its architecture.
         """
         if self.is_estimate:
             raise InspectorError(
@@ -173,7 +180,11 @@ class RecomputePlan:
         return frame(self._curve_rows(), ("plan", "peak_bytes", "extra_compute", "segments"))
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Peak memory against extra computation, with this plan marked."""
+        """Peak memory against extra computation, with this plan marked.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+        """
         return display.plot(self, ax)
 
     def _overlay(self, model: Model | None = None) -> pd.Series:

@@ -39,7 +39,9 @@ def load(
     """
     folder = None if data_folder is None else user_path(data_folder)
     if folder and not os.path.isdir(folder):
-        raise InspectorError(f"data_folder= must be the folder that holds the weights files, and {folder} is none.")
+        raise InspectorError(
+            f"data_folder= must be the folder that holds the weights files, and {folder} is not a folder."
+        )
     try:
         model = _opened(source, folder)
     except MemoryError:

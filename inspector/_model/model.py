@@ -29,7 +29,13 @@ if TYPE_CHECKING:
 
 
 class Model:
-    """An ONNX model that never changes. `oi.load` opens one, and `oi.Editor` makes new ones from it."""
+    """An ONNX model that never changes. Do not call this class: `oi.load` opens one, and `oi.Editor` makes new ones.
+
+    Example:
+        >>> model = oi.load("model.onnx")
+        >>> model.inputs, model.outputs
+        >>> model.nodes(op="Conv")
+    """
 
     def __init__(self, document: Document, path: Path | None = None, earlier: Shapes | None = None) -> None:
         if not isinstance(document, Document):
@@ -79,7 +85,11 @@ class Model:
         return storage_findings(self._document)
 
     def nodes(self, *, op: str | Iterable[str] | None = None) -> pd.DataFrame:
-        """One row per node, indexed by name: op, module, inputs, outputs, attributes."""
+        """One row per node, indexed by name: op, module, inputs, outputs, attributes.
+
+        Args:
+            op: Keep only the nodes of this operator, or of these.
+        """
         return node_table(self._document, op)
 
     def tensors(self) -> pd.DataFrame:
@@ -89,8 +99,10 @@ class Model:
     def save(self, path: str | os.PathLike[str], *, external_data: bool | None = None) -> Path:
         """Write the model, and return the full path. A save that fails leaves what was there before.
 
-        By default, weights stay inside or outside the file as they were, and go outside past 2 GB.
-        `external_data=True` puts them into a file beside the model, and False puts them inside.
+        Args:
+            path: The file to write. It may be the one that was opened.
+            external_data: True puts the weights into a file beside the model, and False puts them inside. By default
+                they stay where they were, and go outside past 2 GB.
         """
         target = user_path(path)
         write_file(self._document, target, external_data)

@@ -53,7 +53,7 @@ def dominant_node(profile: Profile) -> Iterator[Finding]:
     if share < DOMINANT:
         op, names = max(profile._groups("op", None).items(), key=lambda group: profile._share(group[1]))
         message = (
-            f"No one node dominates: the slowest, {node!r}, takes {share:.0%} of the time. "
+            f"No single node dominates: the slowest, {node!r}, takes {share:.0%} of the time. "
             f"The {len(names):,} {op} nodes take {profile._share(names):.0%} together."
         )
         yield Finding("slowest_operator", "info", node.name, message)

@@ -224,9 +224,11 @@ class Profile:
         return groups
 
     def to_frame(self, *, by: str = "node", depth: int | None = None) -> pd.DataFrame:
-        """One row per node in run order, or per "op" or "module" with the slowest first. NaN is unknown.
+        """One row per node in run order, or per operator or module with the slowest first. NaN is unknown.
 
-        `depth` keeps that many parts of a module's path.
+        Args:
+            by: "node", "op" or "module".
+            depth: For by="module", how many parts of a module's path to keep.
         """
         groups = self._groups(by, depth)
         if by == "node":
@@ -246,7 +248,14 @@ class Profile:
         return tuple(node.name for node in self._kernels[kernel])
 
     def compare(self, other: Profile, *, by: str = "node", depth: int | None = None) -> pd.DataFrame:
-        """This profile (before) beside another (after), with the largest change first. NaN: only the other has it."""
+        """A table of this profile (before) beside another (after), with the largest change first.
+
+        NaN marks a row that only one of them has.
+
+        Args:
+            other: The profile after the change.
+            by, depth: As in `to_frame`.
+        """
         if not isinstance(other, Profile):
             raise InspectorError(f"A profile compares with another from oi.profile, not {type(other).__name__}.")
         before, after = (side.to_frame(by=by, depth=depth)[["seconds", "spread", "macs"]] for side in (self, other))
@@ -257,7 +266,11 @@ class Profile:
         return table[[*columns, *table.columns.drop(columns)]].sort_values("change", key=abs, ascending=False)
 
     def measure(self, change: Finding | Edit | Iterable[Edit] | ModelLike) -> Trial:
-        """Whether a finding's fix, some edits or another model is faster, on the same inputs and runtime."""
+        """Time a changed model beside this one, on the same inputs and runtime, and say whether it is faster.
+
+        Args:
+            change: A finding with a fix, one or more edits, or another model.
+        """
         from inspector._profile.trial import measure
 
         return measure(self, change)
@@ -268,7 +281,11 @@ class Profile:
         return profile(model, inputs, runtime=self._runtime, runs=runs, warmup=self._warmup)
 
     def save_trace(self, path: str | os.PathLike[str]) -> Path:
-        """Write the runs in Chrome's trace format, for Perfetto or chrome://tracing."""
+        """Write the runs in Chrome's trace format, for Perfetto or chrome://tracing.
+
+        Args:
+            path: The JSON file to write.
+        """
         timings = self._timings
 
         def event(name: str, category: str, start: int, duration: float, **details: Any) -> dict[str, Any]:
@@ -288,7 +305,13 @@ class Profile:
     def plot(
         self, ax: Axes | None = None, *, by: str = "op", depth: int | None = None, against: Profile | None = None
     ) -> Axes:
-        """Bars for the slowest groups, with their spread, and beside them those of the profile `against`."""
+        """Draw bars for the slowest operators, modules or nodes, with their spread.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+            by, depth: As in `to_frame`.
+            against: Another profile, whose bars are drawn beside these.
+        """
         return display.plot(self, ax, by=by, depth=depth, against=against)
 
     def _overlay(self) -> pd.Series:

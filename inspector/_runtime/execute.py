@@ -19,7 +19,7 @@ from inspector._graph.randomness import draws
 from inspector._runtime.backends.protocol import Complaint, FailureKind
 from inspector._runtime.control import FIXED_LOADER, runs_simplest_model
 from inspector._runtime.failure import Failure
-from inspector._runtime.float16 import narrowing, twin_of, uses_float16, widening
+from inspector._runtime.float16 import narrowing, uses_float16, wide_name, widening
 from inspector._runtime.memory import Memory, budget_for
 from inspector._runtime.options import Runtime, is_onnxruntime, is_plain, resolved, title
 from inspector._runtime.process import Clock, Killed, OutOfMemory, RunFailed, TimedOut, ask, complaint_from
@@ -113,8 +113,8 @@ class Runner:
         self.segment_bytes = segment_bytes
         self._foreign = not is_onnxruntime(runtime)
         self.most_nodes = 1 if store_float16 else len(nodes) if runtime.optimize else _MOST_NODES
-        self._has_twins = not (store_float16 or self._foreign) and uses_float16(document, nodes)
-        self._twins: dict[str, np.ndarray] = {}
+        self._has_wide_copies = not (store_float16 or self._foreign) and uses_float16(document, nodes)
+        self._wide_copies: dict[str, np.ndarray] = {}
         self.clock = Clock(runtime.timeout)
         self._keep = None if keep is None else dict.fromkeys(keep)
         self._last_read = {name: index for index, node in enumerate(nodes) for name in node.reads}
@@ -188,7 +188,7 @@ class Runner:
             for name in self._made.intersection(node.outputs):
                 self._made.remove(name)
                 self._constants.pop(name, None)
-                self._twins.pop(name, None)
+                self._wide_copies.pop(name, None)
                 del self.store[name]
         self.position = position
 
@@ -197,7 +197,7 @@ class Runner:
         self.store[name] = value
         self._made.add(name)
         self._constants.pop(name, None)
-        self._twins.pop(name, None)
+        self._wide_copies.pop(name, None)
 
     def result(self) -> Execution:
         for name in self._keep or ():
@@ -253,11 +253,11 @@ class Runner:
         if made:
             wanted = [name for name in made if self._needed(name, end)] or made[-1:]
             run = [*constants, *nodes]
-            reply = self._run_with_twins(run, feeds, weights, wanted, end) if self._has_twins else None
+            reply = self._run_with_wide_copies(run, feeds, weights, wanted, end) if self._has_wide_copies else None
             self._take(reply or self._run(run, feeds, weights, wanted, alone=len(nodes) == 1), nodes, end)
         for name in feeds:
             if self._last_read[name] < end:
-                self._twins.pop(name, None)
+                self._wide_copies.pop(name, None)
             if name in self._made and not self._needed(name, end):
                 del self.store[name]
         self._constants.update((node.outputs[0], node) for node in nodes if _is_constant(node))
@@ -293,11 +293,11 @@ class Runner:
                     return attempt(True)
             raise
 
-    def _run_with_twins(
+    def _run_with_wide_copies(
         self, nodes: list[Node], feeds: dict[str, Any], weights: list[str], wanted: list[str], end: int
     ) -> dict[str, Any] | None:
-        """None if a plain run should follow: either no twin is needed, or that run gives a clearer error."""
-        incoming = [name for name in feeds if name in self._twins]
+        """None if a plain run should follow: either no float32 copy is needed, or that run gives a clearer error."""
+        incoming = [name for name in feeds if name in self._wide_copies]
         outgoing = [name for name in wanted if self._last_read.get(name, -1) >= end]
         try:
             types = self._run(nodes, feeds, weights, outgoing, types_only=True).get("types", {}) if outgoing else {}
@@ -310,9 +310,9 @@ class Runner:
             return None
         nodes = [*map(narrowing, incoming), *nodes, *(node for name in outgoing for node in widening(name))]
         feeds = {name: value for name, value in feeds.items() if name not in incoming}
-        feeds.update((twin_of(name), self._twins[name]) for name in incoming)
-        reply = self._run(nodes, feeds, weights, [*wanted, *map(twin_of, outgoing)])
-        self._twins.update((name, reply["values"].pop(twin_of(name))) for name in outgoing)
+        feeds.update((wide_name(name), self._wide_copies[name]) for name in incoming)
+        reply = self._run(nodes, feeds, weights, [*wanted, *map(wide_name, outgoing)])
+        self._wide_copies.update((name, reply["values"].pop(wide_name(name))) for name in outgoing)
         return reply
 
     def _needed(self, name: str, position: int) -> bool:

@@ -1,7 +1,7 @@
 """float16 on the CPU, where onnxruntime computes chains of such nodes in float32.
 
 That hides overflow which other hardware would have. It also means that a cut between two segments would round a
-value which a whole run does not, so a float32 twin crosses the cut in its place.
+value which a whole run does not, so a float32 copy crosses the cut in its place.
 """
 
 from collections.abc import Iterable
@@ -32,16 +32,16 @@ def uses_float16(document: Document, nodes: Iterable[Node]) -> bool:
     return False
 
 
-def twin_of(name: str) -> str:
+def wide_name(name: str) -> str:
     return f"{name}:float32"
 
 
 def narrowing(name: str) -> Node:
-    """Makes the tensor from its twin. onnxruntime drops this rounding where the reader computes in float32."""
-    return Node.make("Cast", [twin_of(name)], [name], f"{name}:narrow", {"to": TensorProto.FLOAT16})
+    """Makes the tensor from its float32 copy. onnxruntime drops this rounding where the reader computes in float32."""
+    return Node.make("Cast", [wide_name(name)], [name], f"{name}:narrow", {"to": TensorProto.FLOAT16})
 
 
 def widening(name: str) -> list[Node]:
-    """Makes the twin. onnxruntime would keep the rounding if the Cast made an output of the graph itself."""
+    """Makes the float32 copy. onnxruntime would keep the rounding if the Cast itself made an output of the graph."""
     cast = Node.make("Cast", [name], [f"{name}:wide"], f"{name}:widen", {"to": TensorProto.FLOAT})
-    return [cast, Node.make("Identity", cast.outputs, [twin_of(name)], f"{name}:twin")]
+    return [cast, Node.make("Identity", cast.outputs, [wide_name(name)], f"{name}:copy")]

@@ -51,7 +51,12 @@ class Step:
         return {name: self[name] for name in self.tensors}
 
     def replace(self, tensor: str, value: Any) -> None:
-        """Go on with another value for this tensor: see `Stepper.replace`."""
+        """Go on with another value for this tensor: see `Stepper.replace`.
+
+        Args:
+            tensor: The tensor's name.
+            value: An array of the same shape, or a number to fill it with.
+        """
         self._stepper.replace(tensor, value)
 
     def to_frame(self) -> pd.DataFrame:
@@ -151,7 +156,11 @@ class Stepper:
         return self.advance(self._count or (None if self.breakpoints or self.break_on_nan else 1))
 
     def advance(self, nodes: int | None = 1) -> Step:
-        """Run this many nodes, or with None all the rest. It stops early at a break."""
+        """Run some nodes. It stops early at a break point, or at a NaN with `break_on_nan`.
+
+        Args:
+            nodes: How many nodes to run, or None for all the rest.
+        """
         step = self._advance(nodes)
         for note in self._runner.notes():
             if (gist := note[:24]) not in self._warned:  # its counts grow with each step
@@ -184,7 +193,12 @@ class Stepper:
         return self.advance(None)
 
     def replace(self, tensor: str, value: Any) -> None:
-        """Go on with another value. If a node has read the old one, the run goes back to before that node."""
+        """Go on with another value. If a node has read the old one, the run goes back to before that node.
+
+        Args:
+            tensor: The tensor's name.
+            value: An array of the same shape, or a number to fill it with.
+        """
         value = like(tensor, value, self[tensor])
         flat = self._values.flat_name(tensor)
         readers = (index for index in range(self.position) if flat in self._nodes[index].reads)

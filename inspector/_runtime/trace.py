@@ -57,7 +57,11 @@ class Trace(Mapping[str, np.ndarray]):
         return {name: self[name] for name in self.model.outputs if name in self}
 
     def to_frame(self, *, weights: bool = False) -> pd.DataFrame:
-        """One row per tensor: node, op, dtype, shape, min, max and mean (of the finite values), nan, inf."""
+        """One row per tensor: node, op, dtype, shape, min, max and mean (of the finite values), nan, inf.
+
+        Args:
+            weights: Whether to add rows for the weights.
+        """
         names = self.model._document.graph.initializers if weights else ()
         return row_table({name: Row.of(self[name], None) for name in names} | self._rows)
 
@@ -66,7 +70,11 @@ class Trace(Mapping[str, np.ndarray]):
         return plain({"tensors": self._rows, "findings": self.findings})
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The largest magnitude of each float tensor in run order, with NaN and infinities marked."""
+        """The largest magnitude of each float tensor in run order, with NaN and infinities marked.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+        """
         return display.plot(self, ax)
 
     def _overlay(self) -> pd.Series:

@@ -63,8 +63,8 @@ def compare(
         memory: The budget for intermediate values: "full", "mid", "low" or a number of bytes.
 
     Example:
-        result = oi.compare("model.onnx", module, example)
-        result.verdict, result.culprit, result.cause
+        >>> result = oi.compare("model.onnx", module, example)
+        >>> result.verdict, result.culprit, result.cause
     """
     models = loaded(model)
     if isinstance(reference, str | os.PathLike) and one_run.is_recording(reference):
@@ -138,9 +138,9 @@ def repair(result: Comparison | Shadow) -> Repair:
         result: What `oi.compare` or `oi.shadow` returned.
 
     Example:
-        mended = oi.repair(oi.compare("model.onnx", module, example))
-        if mended.fixed:
-            mended.model.save("mended.onnx")
+        >>> mended = oi.repair(oi.compare("model.onnx", module, example))
+        >>> if mended.fixed:
+        ...     mended.model.save("mended.onnx")
     """
     shadow = shadow_of(result)
     return repair_program(shadow) if shadow else repair_one_call(result)  # type: ignore[arg-type]
@@ -171,7 +171,7 @@ def sweep(
         rtol, atol, outputs, steps, runtime, memory: As in `oi.compare`.
 
     Example:
-        oi.sweep("model.onnx", module, dims={"batch": [1, 4]}).to_frame()
+        >>> oi.sweep("model.onnx", module, dims={"batch": [1, 4]}).to_frame()
     """
     (loaded_model,) = loaded([model])
     stepped = is_decoder(loaded_model, reference, None) or (
@@ -219,8 +219,8 @@ def record(
         memory: The budget for values in memory. The rest goes to a temporary file.
 
     Example:
-        oi.record(module, example).save("run.recording")
-        oi.compare("model.onnx", "run.recording")
+        >>> oi.record(module, example).save("run.recording")
+        >>> oi.compare("model.onnx", "run.recording")
     """
     if shadow := shadow_of(module):
         if inputs is not None:
@@ -236,8 +236,11 @@ def record(
 def load_recording(path: str | os.PathLike[str]) -> one_run.Recording | ProgramRecording:
     """Open a recording of one call or of a program. Inner values are read when they are needed.
 
+    Args:
+        path: A file that a recording's `save` wrote.
+
     Example:
-        oi.compare("model.onnx", oi.load_recording("run.recording"))
+        >>> oi.compare("model.onnx", oi.load_recording("run.recording"))
     """
     with one_run.reading(path) as reader:
         return read_program(reader) if "calls" in reader.index else one_run.Recording(reader.run(reader.index))

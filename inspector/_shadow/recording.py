@@ -46,7 +46,11 @@ class ProgramRecording:
         self._tape = tape
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write one file, which `oi.load_recording` and `oi.compare` open, and return its full path."""
+        """Write one file, which `oi.load_recording` and `oi.compare` open, and return its full path.
+
+        Args:
+            path: The file to write.
+        """
         tape, numbers = self._tape, dict[Value, int]()
 
         def number(value: Value) -> int:

@@ -127,7 +127,11 @@ class Shadow:
         return plain({**facts, "file": self.model and (self.model.path or name_of(self.model)), "calls": calls})
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """The error of each call, on PyTorch's state and on the file's own."""
+        """The error of each call, on PyTorch's state and on the file's own.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+        """
         return display.plot(self, ax)
 
     def __repr__(self) -> str:

@@ -46,9 +46,9 @@ def shadow(
         memory: The budget for the values inside the call that is diagnosed, as in `oi.compare`.
 
     Example:
-        with oi.shadow({model: "decoder.onnx"}) as shadow:
-            model.generate(**prompt, max_new_tokens=20)
-        shadow.verdict, shadow.call, shadow.culprit, shadow.cause
+        >>> with oi.shadow({model: "decoder.onnx"}) as shadow:
+        ...     model.generate(**prompt, max_new_tokens=20)
+        >>> shadow.verdict, shadow.call, shadow.culprit, shadow.cause
     """
     require_torch()
     if not isinstance(files, Mapping) or not files or not all(map(is_module, files)):

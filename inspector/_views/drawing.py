@@ -25,7 +25,11 @@ class Drawing:
         self.svg = svg
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the picture, in the format that the name ends in: .svg or .png."""
+        """Write the picture, and return the full path.
+
+        Args:
+            path: The file to write. Its name ends in .svg or .png.
+        """
         target = user_path(path)
         if target.suffix.lower() == ".svg":
             return write_atomically(target, self.svg)
@@ -50,11 +54,19 @@ def draw(
     boxes: int | None = None,
     shape_arithmetic: bool = True,
 ) -> Drawing:
-    """Draw the graph, grouped by module.
+    """Draw the graph, grouped by PyTorch module. The picture displays in a notebook, and saves as SVG or PNG.
 
-    `overlay` colours it by a Series or dict by node name, or by a result. `selected` marks a node, and opens the groups
-    around it. Groups open until about `boxes` boxes show; left out, a small model shows whole and a
-    large one as an overview.
+    Args:
+        model: A path, a `Model`, or anything else that `oi.load` takes.
+        overlay: What to colour the nodes by: a result, such as a comparison or a profile, or a Series or dict by node
+            name.
+        selected: The name of a node to mark. The groups around it are opened.
+        boxes: Groups are opened until about this many boxes show. Left out, a small model shows whole, and a large one
+            as an overview.
+        shape_arithmetic: False hides the nodes that only compute sizes.
+
+    Example:
+        >>> oi.draw("model.onnx", overlay=oi.profile("model.onnx")).save("model.svg")
     """
     if boxes is not None and (isinstance(boxes, bool) or not isinstance(boxes, Integral) or boxes < 1):
         raise InspectorError(f"boxes must be a whole number of at least 1, not {boxes!r}.")

@@ -48,7 +48,11 @@ class Report:
         return page(self.model, self.comparison, self.findings, self._results, self._overlay)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write the file. A save that fails leaves what was there before."""
+        """Write the report, and return the full path. A save that fails leaves what was there before.
+
+        Args:
+            path: The HTML file to write.
+        """
         return write_atomically(path, self.html)
 
     def to_frame(self) -> pd.DataFrame:
@@ -84,10 +88,20 @@ def report(
     outputs: Any = None,
     runtime: Any = None,
 ) -> Report:
-    """Lint the model and compare it with the reference or, given only inputs, run it to look for NaN.
+    """Put the graph, the lint findings and a comparison into one HTML file, which holds no weights.
 
-    `results` are further results of this model to include, such as a profile. A comparison among them is used in place
-    of a new one. `overlay` colours the graph. The other options go to `oi.lint` and `oi.compare`.
+    Args:
+        model: A path, a `Model`, or anything else that `oi.load` takes.
+        reference: As in `oi.compare`. Left out, nothing is compared.
+        inputs: As in `oi.compare`. Without a reference, the model is run on them to look for NaN.
+        target: A target runtime, as in `oi.lint`.
+        results: Further results for this model, such as a profile. Without a reference, a comparison among them is
+            used.
+        overlay: What to colour the graph by, as in `oi.draw`.
+        rtol, atol, outputs, runtime: As in `oi.compare`.
+
+    Example:
+        >>> oi.report("model.onnx", module, x).save("bug.html")
     """
     from inspector._lint.lint import lint
 

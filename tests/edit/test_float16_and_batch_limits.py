@@ -38,7 +38,7 @@ def test_rows_picked_with_a_frozen_arange_follow_the_batch(body, batch):
 )
 def test_a_frozen_batch_that_no_rule_mends_is_refused(body):
     editor = picking(f"first = Constant<value=bool[1] {{1}}>() {body}", 1)
-    with pytest.raises(oi.InspectorError, match="not that of its two halves"):
+    with pytest.raises(oi.InspectorError, match="the results of its two halves"):
         editor.set_input_shapes(shapes={"x": (4, 5, 4), "index": (4,)})
 
 

@@ -73,8 +73,8 @@ def test_predicted_peaks_are_those_of_a_real_step(name):
 def test_the_allocator_agrees():
     module, x = mlp(), torch.randn(2048, 64)
     plan = oi.plan_recompute(module, x, loss=torch.sum)
-    for twin, predicted in ((module, plan.plain_bytes), (plan.apply(module), plan.peak_bytes)):
-        measured = training_peak(module, lambda twin=twin: twin(x).sum().backward(), allocator_peak)
+    for variant, predicted in ((module, plan.plain_bytes), (plan.apply(module), plan.peak_bytes)):
+        measured = training_peak(module, lambda variant=variant: variant(x).sum().backward(), allocator_peak)
         assert predicted == pytest.approx(measured, rel=0.05)
 
 
@@ -190,23 +190,23 @@ def test_the_applied_module_can_be_copied_and_saved():
     torch.save(wrapped, file)
     file.seek(0)
     expected = training_peak(wrapped, lambda: wrapped(x).sum().backward())
-    for twin in (copy.deepcopy(wrapped), torch.load(file, weights_only=False)):
-        assert twin.convs[0].weight is not module.convs[0].weight
-        assert training_peak(twin, lambda twin=twin: twin(x).sum().backward()) == expected
+    for variant in (copy.deepcopy(wrapped), torch.load(file, weights_only=False)):
+        assert variant.convs[0].weight is not module.convs[0].weight
+        assert training_peak(variant, lambda variant=variant: variant(x).sum().backward()) == expected
 
 
 def test_autocast_two_forwards_and_a_second_backward():
     module = Residual()
     plan = oi.plan_recompute(module, images())
     results = []
-    for twin in (copy.deepcopy(module), plan.apply(copy.deepcopy(module))):
+    for variant in (copy.deepcopy(module), plan.apply(copy.deepcopy(module))):
         torch.manual_seed(0)
         x = images().requires_grad_()
         with torch.autocast("cpu"):
-            loss = twin(x).sum() * twin(images(3)).sum()
-        twin.eval()  # the repeat must run in the mode of the forward pass
+            loss = variant(x).sum() * variant(images(3)).sum()
+        variant.eval()  # the repeat must run in the mode of the forward pass
         loss.backward(retain_graph=True)
-        results.append((torch.autograd.grad(loss, x), twin.convs[0].weight.grad, twin.state_dict()))
+        results.append((torch.autograd.grad(loss, x), variant.convs[0].weight.grad, variant.state_dict()))
     torch.testing.assert_close(*results, rtol=0, atol=0)
 
 

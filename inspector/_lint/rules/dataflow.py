@@ -17,7 +17,7 @@ def training_mode(subject: Subject) -> Iterator[Finding]:
                 continue
             extras = [name for name in node.outputs[1:] if name in graph.consumers or name in graph.output_names]
             if node.operator == "Dropout" and subject.is_random(node) and subject.input(node, 2).constant is not None:
-                message = f"{node} is in training mode, so it zeroes other values in each run. {_EVAL}"
+                message = f"{node} is in training mode, so it zeroes different values in each run. {_EVAL}"
                 fix = Edit("set_attributes", (node.name,), {"training_mode": False})
                 yield Finding("training_mode", "warning", node.name, message, (fix,))
             elif node.operator != "Dropout" and (node.attributes.get("training_mode") == 1 or any(node.outputs[1:])):
@@ -30,7 +30,7 @@ def training_mode(subject: Subject) -> Iterator[Finding]:
 def random_nodes(subject: Subject) -> Iterator[Finding]:
     for node in filter(draws, subject.document.nodes.values()):
         message = (
-            f"{node} draws random numbers, which are others in PyTorch and in each runtime. To compare with those, "
+            f"{node} draws random numbers, which differ between PyTorch and each runtime. To compare with those, "
             f"make the noise an input of both sides: Editor.add_input({''.join(node.outputs[:1])!r})."
         )
         yield Finding("random_node", "info", node.name, message)

@@ -47,5 +47,8 @@ def _fault(scale: np.ndarray, users: list[Node]) -> str | None:
         return "has a scale of 0, so all values come back as 0."
     softmax = next((user for user in users if user.op in ("Softmax", "LogSoftmax")), None)
     if softmax and scale.min() >= _COARSE_LOGITS:
-        return f"rounds the scores of {softmax} to steps of {scale.min():.3g}, which levels them.{_FROM_A_MASK}"
+        return (
+            f"rounds the scores of {softmax} to steps of {scale.min():.3g}, which hides their "
+            f"differences.{_FROM_A_MASK}"
+        )
     return None
