@@ -130,6 +130,22 @@ def test_float16_stays_float16_but_for_the_nodes_that_overflow():
     assert better.model.tensors().dtype["w1"] == better.model.tensors().dtype["w2"] == "float16"
 
 
+def test_a_float32_guard_that_the_conversion_made_idle():
+    """As in T5's normalisation. onnxruntime fails to load the result if the Cast stays."""
+
+    def model(dtype, code):
+        text = """g (float[n, 16] x) => (float[n, 16] hidden) {
+            narrow = Cast<to=%d>(x) a = MatMul(narrow, w) guarded = Cast<to=%d>(a) s = Pow(guarded, two)
+            m = ReduceMean(s, last) r = Sqrt(m) i = Div(one, r) d = Mul(guarded, i) h = MatMul(d, v)
+            hidden = Cast<to=1>(h)
+        }""" % (code, code)  # noqa: UP031
+        weights = {"w": normal(16, 16) * 100, "v": normal(16, 16, seed=1), "one": 1, "two": 2}
+        return parse(text, last=[-1], **{name: np.array(value, dtype) for name, value in weights.items()})
+
+    better = oi.recover(model(np.float16, 10), model(np.float32, 1), SAMPLES)
+    assert better.met and better.before.drop > 0.1 and "not_tried" not in [each.rule for each in better.findings]
+
+
 def test_a_goal_that_cannot_be_met(tmp_path):
     original = networks.uneven_weights()
     model = quantized(original, tmp_path, reduce_range=True)

@@ -11,7 +11,7 @@ from inspector._accuracy.damage.layers import Layer
 from inspector._accuracy.damage.links import varying_floats
 from inspector._accuracy.damage.measuring import DamageReport
 from inspector._accuracy.search.calibration import Calibration, activations
-from inspector._accuracy.search.restoring import restoring_edit
+from inspector._accuracy.search.restoring import idle_removals, restoring_edit
 from inspector._accuracy.search.smoothing import smoothing_edits
 from inspector._core.edits import Edit
 from inspector._core.errors import counted
@@ -137,7 +137,10 @@ class Builder:
         edit = restoring_edit(self._given, self._original, self._report.links, plan.floats)
         is_dynamic = any(node.op == "DynamicQuantizeLinear" for node in self._given._document.graph.nodes)
         names = names_for_dynamic_quantizer(in_float) if is_dynamic else [node.name for node in in_float]
-        return Built(apply_edits(self._given, [edit]), self._original, (edit,), nodes_to_exclude=tuple(names))
+        spliced = apply_edits(self._given, [edit])
+        removals = idle_removals(spliced)
+        model = apply_edits(spliced, removals) if removals else spliced
+        return Built(model, self._original, (edit, *removals), nodes_to_exclude=tuple(names))
 
     def _everything(self, model: Model) -> tuple[list[str], list[str]]:
         """The operators, and the nodes of them to exclude: all that the quantiser supports, or the given model has."""

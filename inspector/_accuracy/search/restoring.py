@@ -3,13 +3,13 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from onnx import ValueInfoProto
+from onnx import TensorProto, ValueInfoProto
 
 from inspector._accuracy.damage.layers import Layer
 from inspector._accuracy.damage.links import FLOAT, Link, conversion
 from inspector._core.edits import Edit
 from inspector._edit.renaming import with_tensors_renamed
-from inspector._graph.graph import Graph, copied
+from inspector._graph.graph import Graph, Node, copied
 from inspector._graph.types import TensorType
 from inspector._model.model import Model
 
@@ -55,3 +55,20 @@ def restoring_edit(model: Model, original: Model, links: Sequence[Link], layers:
     )
     part = replace(original._document, graph=replace(graph, inputs=declared(graph.free_names)), header=header)
     return Edit("splice", (Model(part),))
+
+
+def idle_removals(model: Model) -> list[Edit]:
+    """Edits that remove each Identity, and each Cast of floats to the type that they have.
+
+    A splice leaves such nodes beside the new ones, and onnxruntime's optimiser can then break the graph: its fusion of
+    1 / x with a Mul loses track of a node that it removes later.
+    """
+    graph = model._document.graph
+
+    def is_idle(node: Node) -> bool:
+        if node.domain or node.op not in ("Cast", "Identity") or node.outputs[0] in graph.output_names:
+            return False
+        before, after = (model._type(names[0]).elem_type for names in (node.inputs, node.outputs))
+        return before == after and before in (FLOAT, TensorProto.FLOAT16)
+
+    return [Edit("remove", (node.name,)) for node in graph.nodes if is_idle(node)]

@@ -143,9 +143,12 @@ class Search:
     def _with_float_layers(self, start: Candidate, damages: list[Damage]) -> Candidate | None:
         """Restore the layers with most damage for their cost: more until the goal is met, then fewer while it holds."""
         order = _restorable(damages, start)
-        failed, last_failure, enough, winner = 0, start, len(order) + 1, None
-        for _ in range(_MOST_FLOAT_STEPS):
-            if winner is None:
+        least = sum(map(_must_be_restored, order))
+        failed, last_failure, enough, winner = max(least - 1, 0), start, len(order) + 1, None
+        for step in range(_MOST_FLOAT_STEPS):
+            if least and not step:
+                count = least
+            elif winner is None:
                 count = failed + _how_many(order[failed:], last_failure.scores.drop, self._trials.max_drop)
             elif sum(_cost(each) for each in order[failed + 1 : enough]) >= _WORTH_BISECTING:
                 count = (failed + enough) // 2
@@ -194,11 +197,16 @@ def _cost(damage: Damage) -> float:
     return damage.cost + _LEAST_COST
 
 
+def _must_be_restored(damage: Damage) -> bool:
+    """An overflow that costs little on these samples may ruin others. Without a weight, float32 is nearly free."""
+    return damage.reason is not None and damage.reason.why == "overflow" and not damage.layer.weight
+
+
 def _restorable(damages: list[Damage], start: Candidate) -> list[Damage]:
     """In the order to restore them. One layer with a weight stays, or the result would only be the original."""
     if start.plan.family != "given":  # a float layer is listed too if its result is rounded for the next one
         damages = [each for each in damages if any(node.name in start.built.quantized for node in each.layer.originals)]
-    order = sorted(damages, key=lambda each: -_size(each) / _cost(each))
+    order = sorted(damages, key=lambda each: (not _must_be_restored(each), -_size(each) / _cost(each)))
     sound = [each for each in order if each.reason and each.reason.why not in ("overflow", "underflow")]
     last = [each for each in sound if each.layer.weight][-1:] or sound[-1:]
     return [each for each in order if each not in last]
