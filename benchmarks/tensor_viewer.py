@@ -24,7 +24,7 @@ def cpu_seconds(action, *args, **options):
 
 def show(panel, viewer, array):
     viewer.load("tensor", lambda: (array, None))
-    panel._wait()
+    panel._actions.wait()
     assert not panel._status.message, panel._status.message
 
 
@@ -37,7 +37,7 @@ def imshow(plane):
 def main():
     values = np.random.default_rng(0).standard_normal(100_000_000, np.float32)
     panel = Panel(Session())
-    viewer = Viewer(panel)
+    viewer = Viewer(panel._actions)
     show(panel, viewer, values[:100].reshape(10, 10))  # loads matplotlib's fonts
     print("| shape | first view | moving the cursor | zooming in | sent per view |\n|---|---|---|---|---|")
     for shape in SHAPES:

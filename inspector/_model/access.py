@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 
+from inspector._core.edits import Edit
 from inspector._graph.document import Document
 from inspector._graph.graph import Node
 from inspector._graph.types import TensorType
@@ -30,3 +31,8 @@ def type_of(model: Model, tensor: str) -> TensorType:
 def name_of(model: Model) -> str:
     """The name of the model's file, or else of its graph."""
     return model._name
+
+
+def edits_of(model: Model) -> tuple[Edit, ...]:
+    """The edits that were made since the model's file was opened."""
+    return model._edits

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from inspector._compare.access import remarks_of, shown_outputs
 from inspector._compare.drift import Drift
-from inspector._compare.measure.outputs import MAIN_COLUMNS
 from inspector._compare.repair import Repair
 from inspector._compare.result import Comparison
 from inspector._compare.sweep import Sweep
@@ -31,8 +31,8 @@ def comparison_html(result: Comparison) -> Html:
     cause = [" ", badge(f"cause: {result.cause}", "info")] if result.verdict != "match" else []
     return card(
         paragraph(_verdict(result.verdict), *cause, " ", result.summary),
-        frame_table(result.outputs()[MAIN_COLUMNS]),
-        findings_list(result.findings[result.verdict != "match" :]),
+        frame_table(shown_outputs(result)),
+        findings_list(remarks_of(result)),
     )
 
 

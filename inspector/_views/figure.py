@@ -59,5 +59,5 @@ def figure_svg(paint: Callable[[Figure], object], width: int, height: int) -> tu
     # Inline, matplotlib's style sheet would apply to the whole page.
     svg = re.sub(r"<(style|metadata)\b.*?</\1>", "", svg[svg.index("<svg") :], flags=re.DOTALL)
     svg = re.sub(r"(?<=fill|roke): #000000", ": currentColor", svg)
-    svg = re.sub(r"(?<=fill|roke): #ffffff", ": var(--jp-layout-color1, #fff)", svg)
+    svg = re.sub(r"(?<=fill|roke): #ffffff", ": var(--jp-layout-color1, var(--oi-paper, #fff))", svg)
     return figure, Html(svg.replace("<svg", '<svg fill="currentColor" style="max-width:100%;height:auto"', 1))

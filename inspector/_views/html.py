@@ -12,8 +12,8 @@ if TYPE_CHECKING:
     import pandas as pd
 
 _TONES = {"good": "#007a5a", "bad": "#c43d00", "warning": "#946200", "info": "#0072b2"}
-_BORDER = "1px solid var(--jp-border-color2, #ddd)"
-_MUTED = "color:var(--jp-ui-font-color2, #666)"
+_BORDER = "1px solid var(--jp-border-color2, #8884)"
+_MUTED = "color:var(--jp-ui-font-color2, color-mix(in srgb, currentColor 68%, transparent))"
 
 
 class Html(str):

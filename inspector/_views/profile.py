@@ -40,7 +40,7 @@ def _label(name: str) -> str:
 def slowest_groups(frames: list[pd.DataFrame]) -> list[str]:
     """The labels of the bars, from the top."""
     seconds = frames[0].seconds if len(frames) == 1 else frames[0].seconds.combine(frames[1].seconds, max, fill_value=0)
-    return list(seconds.astype(float).nlargest(BARS).index)
+    return list(seconds.astype(float).dropna().nlargest(BARS).index)
 
 
 @display.plot_for(Profile)
@@ -80,7 +80,7 @@ def profile_html(profile: Profile) -> Html:
     return card(
         paragraph(headline_of(profile)),
         findings_list(profile.findings),
-        figure_svg(lambda figure: profile.plot(figure.subplots()), 640, 240)[1],
+        figure_svg(lambda figure: profile.plot(figure.subplots()), 640, 240)[1] if slowest_groups([slowest]) else "",
         details("Slowest nodes", _table(slowest, ["op", "seconds", "spread", "share", "macs", "bytes", "gflops"])),
     )
 

@@ -14,12 +14,12 @@ from inspector._core.findings import SEVERITIES, Finding
 from inspector._core.plain import plain
 from inspector._core.progress import report as progress
 from inspector._files.atomic import write_atomically
-from inspector._model.access import nodes_of
+from inspector._model.access import edits_of, nodes_of
 from inspector._model.loading import ModelLike, load
 from inspector._model.model import Model
 from inspector._views.html import card, findings_list, note, paragraph
 from inspector._views.overlay import Overlay, as_overlay, findings_overlay
-from inspector._views.report_page import page, versions
+from inspector._views.report_page import page, versions, without_values
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -63,20 +63,21 @@ class Report:
         return pd.DataFrame(rows, columns=["severity", "rule", "node", "message"])
 
     def to_dict(self) -> dict[str, Any]:
-        """The model's summary, the comparison, the findings and the versions, in JSON's types."""
+        """The model's summary, the comparison, the findings, the edits and the versions, in JSON's types."""
         facts = {"model": self.model, "comparison": self.comparison, "findings": self.findings}
-        return plain(facts | {"versions": versions()})
+        return plain(facts | {"edits": list(map(without_values, edits_of(self.model))), "versions": versions()})
 
     def __repr__(self) -> str:
         verdict = "no reference" if self.comparison is None else self.comparison.verdict
-        return f"Report: {verdict}, {counted(len(self.findings), 'finding')}"
+        edits = f" after {counted(len(edits_of(self.model)), 'edit')}" if edits_of(self.model) else ""
+        return f"Report: {verdict}{edits}, {counted(len(self.findings), 'finding')}"
 
     def _repr_html_(self) -> str:
         return card(paragraph(repr(self)), findings_list(self.findings, 5), note('Write it with .save("report.html").'))
 
 
 def report(
-    model: ModelLike,
+    model: ModelLike | Any,
     reference: Any = None,
     inputs: Any = None,
     *,
@@ -91,7 +92,8 @@ def report(
     """Put the graph, the lint findings and a comparison into one HTML file, which holds no weights.
 
     Args:
-        model: A path, a `Model`, or anything else that `oi.load` takes.
+        model: A path, a `Model`, or anything else that `oi.load` takes. Or the result of `oi.shadow`, `oi.evaluate`
+            or `oi.recover`, for a report on its model that includes it.
         reference: As in `oi.compare`. Left out, nothing is compared.
         inputs: As in `oi.compare`. Without a reference, the model is run on them to look for NaN.
         target: A target runtime, as in `oi.lint`.
@@ -102,21 +104,19 @@ def report(
 
     Example:
         >>> oi.report("model.onnx", module, x).save("bug.html")
+        >>> oi.report(oi.evaluate("int8.onnx", "float.onnx", samples)).save("accuracy.html")
     """
     from inspector._lint.lint import lint
+    from inspector._shadow.access import shadow_of
+    from inspector._shadow.result import ProgramComparison, Shadow
 
-    model = load(model)
-    extras = list(results) if isinstance(results, Iterable) and not hasattr(results, "model") else [results]
+    extras: list[Any] = list(results) if isinstance(results, Iterable) and not _is_result(results) else [results]
+    if _is_result(model):
+        extras.insert(0, model)
+    extras = [ProgramComparison(result) if isinstance(result, Shadow) else result for result in extras]
+    model = load(extras[0].model if _is_result(model) else model)
     for result in extras:
-        if not (hasattr(result, "model") and hasattr(result, "_repr_html_")):
-            raise InspectorError(
-                f"results takes what compare, trace, profile or plan_memory returned, not {result!r:.80}."
-            )
-        if result.model is not None and result.model is not model:
-            raise InspectorError(
-                f"The {type(result).__name__} in results is of another model, or of this one before an edit. "
-                "Compute it on the Model that the report is given: model = oi.load(path), once."
-            )
+        _check_result(result, model)
     chosen = None if overlay is None else as_overlay(overlay)
     if chosen:
         chosen.check(nodes_of(model))
@@ -124,18 +124,35 @@ def report(
     comparison = None if reference is not None else next((r for r in extras if hasattr(r, "culprit")), None)
     extras = [result for result in extras if result is not comparison]
     if reference is not None:
-        from inspector._compare.compare import compare
+        from inspector._shadow.entry import compare
 
         comparison = compare(model, reference, inputs, rtol=rtol, atol=atol, outputs=outputs, runtime=runtime)
     elif inputs is not None and comparison is None:
         from inspector._runtime.trace import trace
 
         extras.insert(0, trace(model, inputs, memory="low", runtime=runtime))
+    if shadow := shadow_of(comparison):
+        extras.insert(0, shadow)
     measured = [result for result in (comparison, *extras) if result is not None]
     findings = [*(finding for result in measured for finding in getattr(result, "findings", ())), *findings]
     distinct = {(f.rule, f.node, f.message): f for f in findings}.values()
     findings = sorted(distinct, key=lambda finding: SEVERITIES.index(finding.severity))
-    overlays = [as_overlay(result) for result in measured if result.model and has_overlay(result)] + [
+    overlays = [as_overlay(result) for result in measured if has_overlay(result) and result.model] + [
         findings_overlay(findings)
     ]
     return Report(model, comparison, findings, tuple(extras), chosen or next((o for o in overlays if o.values), None))
+
+
+def _is_result(value: object) -> bool:
+    return hasattr(type(value), "_repr_html_") and hasattr(value, "model")
+
+
+def _check_result(result: Any, model: Model) -> None:
+    if not _is_result(result):
+        raise InspectorError(f"results takes what compare, trace, profile or evaluate returned, not {result!r:.80}.")
+    before = getattr(getattr(result, "before", None), "model", None)  # a recovery is also about the model it was given
+    if result.model is not None and model not in (result.model, before):
+        raise InspectorError(
+            f"The {type(result).__name__} in results is of another model, or of this one before an edit. "
+            "Compute it on the Model that the report is given: model = oi.load(path), once."
+        )

@@ -9,16 +9,20 @@ import platform
 import re
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from typing import Any
 
-from inspector._compare.measure.outputs import MAIN_COLUMNS
+from inspector._accuracy.evaluation import Evaluation
+from inspector._compare.access import shown_outputs
 from inspector._core import display
+from inspector._core.edits import Edit
+from inspector._core.errors import counted
 from inspector._core.findings import Finding
-from inspector._model.access import nodes_of, shapes_of
+from inspector._model.access import edits_of, name_of, nodes_of, shapes_of
 from inspector._model.model import Model
+from inspector._shadow.result import Shadow
 from inspector._views.figure import figure_svg
 from inspector._views.html import Html, badge, card, details, frame_table, join, note, paragraph, table, tag
 from inspector._views.overlay import Overlay
@@ -28,7 +32,7 @@ from inspector._views.picture.dot import NoGraphviz
 from inspector._views.snapshot import snapshot
 
 _PACKAGES = ("onnx-inspector", "onnx", "onnxruntime", "numpy", "torch")
-_FIRST_FINDINGS, _MOST_FINDINGS = 8, 200
+_FIRST_FINDINGS, _MOST_FINDINGS, _MOST_EDITS = 8, 200, 50
 
 
 def versions() -> dict[str, str]:
@@ -49,10 +53,18 @@ def page(
     culprit = None if comparison is None else comparison.culprit
     others = [f for f in findings if comparison is None or f.message not in comparison.summary]
     heading = "Findings" if len(others) == len(findings) else "Other findings"
-    before = [tag("h1", name), *_verdict(comparison), tag("h2", heading), *_findings(model, others)]
+    name += f", after {counted(len(edits_of(model)), 'edit')}" if edits_of(model) else ""
+    before = [
+        tag("h1", name),
+        *_verdict(comparison, results),
+        *_edits(model),
+        tag("h2", heading),
+        *_findings(model, others),
+    ]
     after = [] if comparison is None else list(_measurements(comparison))
     for result in results:
-        title = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(result).__name__).capitalize()
+        kind = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", type(result).__name__).capitalize()
+        title = "Calls" if isinstance(result, Shadow) else kind
         shown = Html(display.html(result))
         after += [tag("h2", title), shown, *(() if re.search("<(svg|img) ", shown) else _plot(result))]
     after += [tag("h2", "Model"), Html(display.html(model))]
@@ -88,9 +100,12 @@ def _link(node: str | None, label: str) -> Html:
     return tag("span") if node is None else tag("button", label, type="button", data_node=node)
 
 
-def _verdict(comparison: Any) -> Iterator[Html]:
-    if comparison is None:
+def _verdict(comparison: Any, results: Sequence[Any]) -> Iterator[Html]:
+    scores = [result for result in results if isinstance(result, Evaluation)]
+    yield from (card(paragraph(score.summary)) for score in scores)
+    if comparison is None and not scores:
         yield note("No reference was given, so this report does not say whether the model's numbers are right.")
+    if comparison is None:
         return
     facts: list[object] = [badge(comparison.verdict, "good" if comparison.verdict == "match" else "bad")]
     if comparison.cause != "none":
@@ -98,6 +113,28 @@ def _verdict(comparison: Any) -> Iterator[Html]:
     if comparison.culprit is not None:
         facts += ["   node: ", _link(comparison.culprit, comparison.culprit)]
     yield card(paragraph(*facts), paragraph(comparison.summary))
+
+
+def _edits(model: Model) -> Iterator[Html]:
+    if not (edits := edits_of(model)):
+        return
+    yield tag("h2", "Edits")
+    yield note(f"This report is about the edited model, not about {name_of(model) or 'the model'} as it was opened.")
+    lines = [tag("li", tag("code", repr(without_values(edit)))) for edit in edits[:_MOST_EDITS]]
+    yield card(tag("ol", *lines), note(f"and {len(edits) - _MOST_EDITS:,} more") if len(edits) > _MOST_EDITS else "")
+
+
+def without_values(edit: Edit) -> Edit:
+    """The edit with "…" for its arrays and lists of floats, which may be weights or inputs."""
+
+    def shown(value: Any) -> Any:
+        if isinstance(value, list | tuple) and all(isinstance(item, str | int) for item in value):
+            return value
+        if isinstance(value, Mapping):
+            return {key: shown(item) for key, item in value.items()}
+        return value if value is None or isinstance(value, str | int | float) else "…"
+
+    return Edit(edit.method, tuple(map(shown, edit.args)), shown(edit.options))
 
 
 def _findings(model: Model, findings: Sequence[Finding]) -> Iterator[Html]:
@@ -116,7 +153,7 @@ def _findings(model: Model, findings: Sequence[Finding]) -> Iterator[Html]:
 
 
 def _measurements(comparison: Any) -> Iterator[Html]:
-    outputs = comparison.outputs()[MAIN_COLUMNS]
+    outputs = shown_outputs(comparison)
     if len(outputs):
         yield join(tag("h2", "Outputs"), card(frame_table(outputs, 50)))
     layers = comparison.layers()

@@ -10,8 +10,8 @@ import ipywidgets
 
 from inspector._graph.types import STRIDES_NOTE, shape_text
 from inspector._views.html import tag
+from inspector._widgets.actions import Actions
 from inspector._widgets.controls import Text, column, set_visible, styled
-from inspector._widgets.panel import Panel
 from inspector._widgets.plot import Plot
 from inspector._widgets.table import Table
 from inspector._widgets.tabs import Tabs
@@ -52,23 +52,23 @@ _HINTS = {
     "top-1": "How often both rank the same class first",
     "top-5": "The share of the reference's five best classes that are among the model's five best",
     "error": "The size of the difference, relative to the tensor's",
-    "source": "The line of PyTorch code that made the paired tensor",
+    "source": "The line of PyTorch code that made the matching tensor",
 }
 
 
 class ComparisonDetails(ipywidgets.VBox):
-    def __init__(self, panel: Panel) -> None:
-        super().__init__(_dom_classes=("oi-column", "oi-result"))
-        self._panel = panel
+    def __init__(self, actions: Actions) -> None:
+        super().__init__(_dom_classes=("oi-column",))
+        self._session = actions.session
         self._verdict: Verdict | None = None
         self._tensor: str | None = None
-        pick = panel._guarded(panel._session.select_tensor)
+        pick = actions.guarded(actions.session.select_tensor)
         self._outputs = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, formats=_FORMATS)
         self._layer_table = Table(on_select=pick, page_size=6, tones=TONES, hints=_HINTS, empty="No layers to show.")
-        self._depth, self._pairing = Plot(panel._guarded(self._pick_by_depth)), Text(muted=True)
-        self._viewer = Viewer(panel)
+        self._depth, self._pairing = Plot(actions.guarded(self._pick_by_depth)), Text(muted=True)
+        self._viewer = Viewer(actions)
         self._tables = Tabs({"Outputs": self._outputs, "Layers": column(self._depth, self._layer_table, self._pairing)})
-        self._tables.observe(lambda _: panel._attempt(self._draw_depth), "selected_index")
+        self._tables.observe(lambda _: actions.status.attempt(self._draw_depth), "selected_index")
         self.children = (styled(self._tables, "oi-subtabs"), self._viewer)
 
     def show(self, verdict: Verdict | None, tensor: str | None) -> None:
@@ -106,7 +106,7 @@ class ComparisonDetails(ipywidgets.VBox):
         if layer is None:
             self._pairing.set()
         elif layer["status"] == "unpaired":
-            self._pairing.set("The selected tensor has no twin in the reference, so it neither passes nor fails.")
+            self._pairing.set("No tensor of the reference matches the selected one, so it was not checked.")
         else:
             strides = layer["reference_strides"]
             facts = [layer["reference_op"], layer["module"], layer["source"]]
@@ -134,4 +134,4 @@ class ComparisonDetails(ipywidgets.VBox):
         if not drawn.empty:
             errors = drawn["error"].astype(float).fillna(math.inf).clip(*ax.get_ylim())
             points = ax.transData.transform(list(zip(drawn["depth"], errors))) - ax.transData.transform((depth, error))
-            self._panel._session.select_tensor(drawn.index[(points**2).sum(axis=1).argmin()])
+            self._session.select_tensor(drawn.index[(points**2).sum(axis=1).argmin()])

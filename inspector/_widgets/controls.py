@@ -5,12 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from pathlib import Path
 from typing import Any, TypeVar
 
 import ipywidgets
 
+from inspector._core.errors import InspectorError
 from inspector._views.html import card, join, tag
+from inspector._widgets.origin import Origin
+from inspector._widgets.session import Session
 
 W = TypeVar("W", bound=ipywidgets.DOMWidget)
 
@@ -18,12 +20,13 @@ _quiet: ContextVar[bool] = ContextVar("quiet", default=False)
 
 
 def styled(widget: W, *classes: str) -> W:
-    widget._dom_classes = (*widget._dom_classes, *classes)
+    for name in classes:
+        widget.add_class(name)
     return widget
 
 
 def button(label: str, action: Callable[[], object], *, primary: bool = False, tooltip: str = "") -> ipywidgets.Button:
-    """A button as wide as its label. Give it a `Panel._guarded` action."""
+    """A button as wide as its label. Give it a guarded action."""
     widget = ipywidgets.Button(description=label, tooltip=tooltip or label, button_style="primary" if primary else "")
     widget.on_click(lambda _: action())
     return widget
@@ -69,6 +72,18 @@ def set_visible(widget: ipywidgets.DOMWidget, visible: bool) -> None:
     widget.layout.display = None if visible else "none"
 
 
+def set_class(widget: ipywidgets.DOMWidget, name: str, present: bool) -> None:
+    (widget.add_class if present else widget.remove_class)(name)
+
+
+def set_options(dropdown: ipywidgets.Dropdown, options: list[tuple[str, Any]], value: Any) -> None:
+    """Fill a dropdown in, without calling its action."""
+    with quietly(), dropdown.hold_sync():
+        if tuple(options) != dropdown.options:
+            dropdown.options = tuple(options)
+        dropdown.value = value
+
+
 def discard(widget: ipywidgets.Widget) -> None:
     """Free a widget and all inside it. ipywidgets keeps each one alive until it is closed."""
     parts = (*getattr(widget, "children", ()), getattr(widget, "layout", None), getattr(widget, "style", None))
@@ -90,44 +105,28 @@ class Text(ipywidgets.HTML):
 
 
 class StaleNote(Text):
-    """Says that a result is of an earlier model. The results beside it fade if they have the class "oi-result"."""
+    """Says when a result is out of date, and why. The results after it fade if they have the class "oi-result"."""
 
-    def mark(self, stale: bool, text: str = "The model has changed since. Run it again.") -> None:
-        self.set(tag("div", tag("b", "Out of date. "), text, class_="oi-message oi-warning oi-stale") if stale else "")
+    def __init__(self, session: Session, advice: str) -> None:
+        super().__init__()
+        self._session, self._advice = session, advice
+        self.origin: Origin | None = None
+        session.observe(lambda _: self.watch(self.origin), "now")
 
+    @property
+    def reason(self) -> str:
+        """Why the result is out of date. It is empty if the result holds, or there is none."""
+        return self._session.outdated(self.origin) if self.origin else ""
 
-class Question(ipywidgets.HBox):
-    """Asks before something is lost. It is hidden until then."""
+    def watch(self, origin: Origin | None) -> None:
+        """From now on, speak of the result that has this origin."""
+        self.origin = origin
+        words = (tag("b", "Out of date. "), f"{self.reason}. {self._advice}")
+        self.set(tag("div", *words, class_="oi-message oi-warning oi-stale") if self.reason else "")
 
-    def __init__(self) -> None:
-        self._text = styled(Text(), "oi-grow")
-        self._yes = button("", self._agree)
-        self._action: Callable[[], object] | None = None
-        super().__init__((self._text, self._yes, button("Cancel", self.dismiss)))
-        styled(self, "oi-row", "oi-message", "oi-warning", "oi-question")
-        self.dismiss()
-
-    def ask(self, text: str, answer: str, action: Callable[[], object]) -> None:
-        """`answer` labels the button that calls the guarded `action`."""
-        self._text.set(text)
-        self._yes.description = self._yes.tooltip = answer
-        self._action = action
-        set_visible(self, True)
-
-    def before_writing(self, path: Path, write: Callable[[], object], why: str = "exists already") -> None:
-        """Call the guarded `write`: at once, or where it would replace a file, once the user agrees."""
-        if path.is_file():
-            self.ask(f"{path.name} {why}. Overwrite it?", "Overwrite", write)
-        else:
-            self.dismiss()
-            write()
-
-    def dismiss(self) -> None:
-        self._action = None
-        set_visible(self, False)
-
-    def _agree(self) -> None:
-        action = self._action
-        self.dismiss()
-        if action:
-            action()
+    def check(self) -> Origin:
+        """The result's origin, for an action that builds on the result. Refuses if it is out of date."""
+        self._session.refresh()
+        if self.origin is None or self.reason:
+            raise InspectorError(f"{self.reason or 'There is no result yet'}. {self._advice}")
+        return self.origin

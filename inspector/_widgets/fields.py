@@ -17,6 +17,7 @@ from inspector._graph.graph import Node
 from inspector._graph.schema import attribute_specs, input_names, operator_schema
 from inspector._graph.schema_values import TYPE_ATTRIBUTES
 from inspector._graph.types import TensorType, is_float
+from inspector._model.access import document_of, type_of
 from inspector._model.model import Model
 from inspector._model.tables import shown_attributes
 
@@ -38,6 +39,11 @@ class Field:
     choices: tuple[Any, ...] | None = None
     doc: str = ""
     position: int | None = None  # of an input
+
+    @property
+    def key(self) -> str:
+        """Tells the field from the node's others. An attribute and an input may have the same name."""
+        return self.name if self.position is None else f"input {self.position}"
 
     @property
     def editable(self) -> bool:
@@ -125,7 +131,7 @@ def is_constant(document: Document, tensor: str) -> bool:
 
 def node_fields(model: Model, node: Node) -> list[Field]:
     """Those that are set come first."""
-    fields = [*_attribute_fields(model._document, node), *_input_fields(model, node)]
+    fields = [*_attribute_fields(document_of(model), node), *_input_fields(model, node)]
     return sorted(fields, key=lambda field: field.value is None)
 
 
@@ -149,7 +155,7 @@ def _attribute_fields(document: Document, node: Node) -> Iterator[Field]:
 
 
 def _input_fields(model: Model, node: Node) -> Iterator[Field]:
-    opset = model._document.opsets.get(node.domain)
+    opset = document_of(model).opsets.get(node.domain)
     schema = operator_schema(node.op, node.domain, opset)
     parameters = list(schema.inputs) if schema else []
     for position in range(max(len(node.inputs), len(parameters))):
@@ -161,8 +167,8 @@ def _input_fields(model: Model, node: Node) -> Iterator[Field]:
             # The schemas name data in capitals, and settings in small letters.
             if optional and name.islower():
                 yield Field(name, "array", None, doc=doc, position=position)
-        elif isinstance(size := model._type(tensor).size, int) and size <= _MOST_ELEMENTS:
-            value = constant_of(model._document, tensor)
+        elif isinstance(size := type_of(model, tensor).size, int) and size <= _MOST_ELEMENTS:
+            value = constant_of(document_of(model), tensor)
             if value is not None and value.dtype.kind not in "OUSc":
                 yield Field(name, "array", value, required=not optional, doc=doc, position=position)
 

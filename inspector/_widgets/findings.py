@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 import ipywidgets
@@ -13,13 +14,17 @@ from inspector._files.frames import frame
 from inspector._lint.lint import lint
 from inspector._lint.result import Lint
 from inspector._lint.targets.reading import builtin_names
-from inspector._views.html import findings_list, note, paragraph, tag
+from inspector._model.access import nodes_of
+from inspector._views.html import note, paragraph, tag
 from inspector._views.overlay import findings_overlay
 from inspector._widgets.controls import StaleNote, Text, button, labelled, on_change, row, set_visible, styled
+from inspector._widgets.origin import Origin, Uses
 from inspector._widgets.panel import Panel
 from inspector._widgets.paths import path_field, typed_path
+from inspector._widgets.questions import OnceButton
 from inspector._widgets.session import Session
 from inspector._widgets.table import Table
+from inspector._widgets.wording import findings_html, in_panel_words
 
 _OWN_FILE = "file"
 _SAFE = "A fix is safe if it was measured to leave the outputs as they are, but for rounding"
@@ -29,7 +34,7 @@ _TONES |= {"safe": "good", "changes outputs": "warning", "not measured": "plain"
 
 
 class FindingsPanel(Panel):
-    """`result` is the `oi.lint` result on display. It is made again after each edit, while the panel is in sight."""
+    """Lint's findings and their fixes. `result` is on display, and is made again after each edit while in sight."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -37,10 +42,12 @@ class FindingsPanel(Panel):
         options = [("none", ""), *((name, name) for name in builtin_names()), ("a file…", _OWN_FILE)]
         self._target = labelled("Target", ipywidgets.Dropdown(options=options), 130)
         self._path = path_field("File", (".toml",))
-        self._fix_all = button("Apply all safe fixes", self._guarded(self._apply_safe), tooltip=_SAFE)
+        self._fix_all = OnceButton("Apply all safe fixes", self._guarded(self._apply_safe), tooltip=_SAFE)
         self._undo = button("Undo", self._guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
-        self._fix = button("Apply this fix", self._guarded(self._apply_selected), primary=True)
-        self._summary, self._stale, self._detail, self._notes = Text(), StaleNote(), Text(), Text(muted=True)
+        self._fix = OnceButton("Apply this fix", self._guarded(self._apply_selected), primary=True)
+        self._summary, self._detail, self._notes = Text(), Text(), Text(muted=True)
+        self._stale = StaleNote(session, "The findings are those from before.")
+        self._again = button("Check", self._guarded(self._check), primary=True)
         hints = {"fix": _SAFE}
         self._table = Table(
             on_select=self._guarded(self._select), page_size=8, tones=_TONES, hints=hints, show_index=False, empty=""
@@ -48,7 +55,7 @@ class FindingsPanel(Panel):
         on_change(self._target, self._guarded(lambda _: self._check()))
         on_change(self._path, self._guarded(lambda _: self._check() if self._own_file() else None))
         self._set_body(
-            row(self._target, self._path, self._fix_all, self._undo),
+            row(self._again, self._target, self._path, self._fix_all, self._undo),
             self._stale,
             styled(self._summary, "oi-result"),
             styled(self._table, "oi-result"),
@@ -56,31 +63,46 @@ class FindingsPanel(Panel):
             row(self._fix),
             self._notes,
         )
+        self._checked: Origin | None = None  # what the last check was started for
         self._refresh()
-        self._follow(self._check, "model", "inputs", "runtime")
+        self._follow(self._keep_up, "now")
 
     def _own_file(self) -> Path | None:
         """The target file, once its whole name has been typed."""
         return typed_path(self._path) if self._path.value.strip('" ').lower().endswith(".toml") else None
 
-    def _check(self) -> None:
-        model, inputs, runtime = self._session.model, self._session.inputs, self._session.runtime
-        target = self._own_file() if self._target.value == _OWN_FILE else self._target.value or None
+    def _keep_up(self) -> None:
+        if (self._checked is None or self._session.outdated(self._checked)) and not self._session.now.new_file:
+            self._check()
         self._refresh()
 
+    def _check(self) -> None:
+        self._checked = self._session.now.using(Uses.RUN)
+        graph = self._session.begin(Uses.GRAPH)
+        target = self._own_file() if self._target.value == _OWN_FILE else self._target.value or None
+
         def measure(quick: Lint) -> None:
-            self._show(quick)
-            if any(finding.fix for finding in quick.findings):
-                work = lambda: lint(model, target=target, inputs=inputs, runtime=runtime)  # noqa: E731
-                self._run_task("Measuring the fixes", work, self._show)
+            self._show(quick, graph)
+            if any(finding.fix for finding in quick.findings) and not self._session.outdated(graph):
+                run = self._session.begin(Uses.RUN)
+                work = partial(lint, run.model, target=target, inputs=run.inputs, runtime=run.runtime)
+                self._start("Measuring the fixes", work, lambda measured: self._show(measured, run))
 
-        # The findings come at once; what their fixes do takes a run of the model.
-        self._run_task("Checking the model", lambda: lint(model, target=target, measure=False), measure)
+        # The findings come at once. What their fixes do takes a run of the model.
+        self._start("Checking the model", lambda: lint(graph.model, target=target, measure=False), measure)
 
-    def _show(self, result: Lint) -> None:
-        chosen = self._chosen()
+    def _start(self, label: str, work: Callable[[], Lint], done: Callable[[Lint], None]) -> None:
+        set_visible(self._again, False)
+        self._refresh()
+        self._actions.run(label, work, done, stopped=lambda _: set_visible(self._again, True))
+
+    def _show(self, result: Lint, origin: Origin) -> None:
+        chosen, earlier = self._chosen(), self.result
         self.result = result
-        ops = {name: node.op for name, node in result.model._document.nodes.items()}
+        self._stale.watch(origin)
+        if earlier is None or earlier.safe_fixes != result.safe_fixes:
+            self._fix_all.renew()
+        ops = {name: node.op for name, node in nodes_of(result.model).items()}
         rows = [
             (number, f.severity, f.rule, ops.get(f.node or ""), f.node, _EFFECTS[f.changes_outputs] if f.fix else None)
             for number, f in enumerate(result.findings)
@@ -88,11 +110,14 @@ class FindingsPanel(Panel):
         self._table.set_frame(frame(rows, ("finding", "severity", "rule", "op", "node", "fix")))
         keys = [(found.rule, found.node) for found in result.findings]
         key = chosen and (chosen.rule, chosen.node)
-        self._table.selected = keys.index(key) if key in keys else 0 if keys else None
+        place = result.findings.index(chosen) if chosen in result.findings else keys.index(key) if key in keys else 0
+        self._table.selected = place if keys else None
         self._summary.set(tag("b", result.summary))
-        self._notes.set(*map(paragraph, result.notes))
-        if result.model is self._session.model and any(node for _, node in keys):
-            self._session.offer_overlay("Findings", findings_overlay(result.findings))
+        self._notes.set(*(paragraph(in_panel_words(text)) for text in result.notes))
+        if not self._stale.reason and any(node for _, node in keys):
+            self._session.offer_overlay("Findings", findings_overlay(result.findings), origin)
+        if origin.model is not (earlier and earlier.model) or key not in keys:
+            self._fix.renew()
         self._refresh()
 
     def _chosen(self) -> Finding | None:
@@ -101,26 +126,26 @@ class FindingsPanel(Panel):
 
     def _refresh(self) -> None:
         result, chosen, editor = self.result, self._chosen(), self._session.editor
-        is_current = result is not None and result.model is self._session.model
-        self._stale.mark(result is not None and not is_current, "The model has changed, and is being checked again.")
+        is_current = result is not None and not self._stale.reason
         self._fix_all.disabled = not (is_current and result and result.safe_fixes)
         self._undo.disabled = not (editor and editor.edits)
         self._fix.disabled = not is_current
         set_visible(self._fix, bool(chosen and chosen.fix))
         set_visible(self._table, bool(result and result.findings))
         set_visible(self._path, self._target.value == _OWN_FILE)
-        calls = [note(tag("code", f"editor.{edit!r}")) for edit in chosen.fix] if chosen else []
-        self._detail.set(findings_list([chosen] if chosen else []), *calls)
+        calls = [note(tag("code", repr(edit))) for edit in chosen.fix] if chosen else []
+        self._detail.set(findings_html([chosen] if chosen else []), *calls)
 
     def _select(self, _number: int) -> None:
         chosen = self._chosen()
-        if chosen and chosen.node in self._session.model._document.nodes:
+        if chosen and chosen.node in nodes_of(self._session.model):
             self._session.selected = chosen.node
         self._refresh()
 
     def _apply(self, edits: Sequence[Edit], done: str) -> None:
+        self._stale.check()
         self._session.editor.apply(edits)
-        self._say(done)
+        self._status.say(done)
 
     def _apply_selected(self) -> None:
         if chosen := self._chosen():

@@ -8,10 +8,12 @@ from typing import Any
 import anywidget
 import traitlets
 
+from inspector._model.access import nodes_of
 from inspector._views.overlay import as_overlay
 from inspector._views.picture.assets import static_text, viewer_script
 from inspector._views.picture.diagram import MOST_BOXES, SMALL_MODEL, Diagram
-from inspector._widgets.panel import Panel, asset
+from inspector._widgets.assets import asset
+from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
 
 
@@ -70,7 +72,7 @@ class GraphPanel(Panel):
         """After an edit the same groups are open, and the view stays."""
         earlier = self._diagram if self._session.editor is self._editor else None
         if earlier is None:  # a small model shows whole
-            self._shape_arithmetic = len(self._session.model._document.nodes) <= SMALL_MODEL
+            self._shape_arithmetic = len(nodes_of(self._session.model)) <= SMALL_MODEL
         self._diagram = diagram = Diagram(self._session.model, shape_arithmetic=self._shape_arithmetic)
         self._editor, self._stamps["model"] = self._session.editor, next(self._serials)
         if earlier is None:
@@ -126,7 +128,7 @@ class GraphPanel(Panel):
                 case {"action": "all", "open": is_open}:
                     self._open_all(diagram, is_open)
                 case {"action": "overlay", "title": title}:
-                    session.overlay = title
+                    session.colour_by(title)
                 case {"action": "arithmetic", "shown": shown}:
                     self._shape_arithmetic = shown
                     self._new_diagram()
@@ -144,7 +146,7 @@ class GraphPanel(Panel):
 
     def _follow_tensor(self, tensor: str, *, reveal: bool) -> None:
         """Select a tensor and the node that makes it."""
-        nodes = self._session.model._document.nodes.values()
+        nodes = nodes_of(self._session.model).values()
         producer = next((node.name for node in nodes if tensor in node.outputs), None)
         self._select(producer, tensor)
         if reveal and producer:
@@ -162,7 +164,7 @@ class GraphPanel(Panel):
         self._paint()
         self._mark()
         if is_open and any(box["open"] is False for box in self._view.scene["boxes"].values()):
-            self._say(
+            self._status.say(
                 f"Some groups stay closed, to keep the picture under {MOST_BOXES:,} boxes. Click one to open it.",
                 "info",
             )

@@ -2,17 +2,25 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
+from inspector._core.access import overlay_of
+from inspector._core.errors import InspectorError
+from inspector._edit.access import steps_of, undone_steps_of
 from inspector._edit.diff import Diff, diff
 from inspector._edit.recipe import load_recipe
-from inspector._files.atomic import write_atomically
+from inspector._files.atomic import check_target, write_atomically
 from inspector._files.frames import frame
-from inspector._views.html import tag
-from inspector._widgets.controls import Question, StaleNote, Text, button, column, row, set_visible, styled
+from inspector._model.access import nodes_of
+from inspector._views.html import paragraph, tag
+from inspector._widgets.controls import StaleNote, Text, button, column, on_change, row, set_visible, styled
+from inspector._widgets.origin import Origin, Uses
 from inspector._widgets.panel import Panel
 from inspector._widgets.paths import path_field, typed_path
+from inspector._widgets.questions import OnceButton, Question
 from inspector._widgets.session import Session
 from inspector._widgets.table import Table
 from inspector._widgets.verdict import TONES
@@ -21,7 +29,7 @@ _LONGEST_LINE = 300  # of a script on display; arrays and models make far longer
 
 
 class HistoryPanel(Panel):
-    """`result` is the `oi.drift` or `oi.diff` result on display."""
+    """The edits so far. `result` is the `oi.drift` or `oi.diff` result on display."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
@@ -37,9 +45,10 @@ class HistoryPanel(Panel):
         )
         self._other = path_field("Diff against", (".onnx",))
         self._other.placeholder = "The original, or type a file"
-        self._file, self._question = path_field("Recipe or script", (".json", ".py")), Question()
+        self._file, self._question = path_field("Recipe or script", (".json", ".py")), Question(self._actions)
         self._file.value = "edits.json"
-        self._stale, self._summary, self._script = StaleNote(), Text(), Text()
+        on_change(self._file, lambda _: self._question.dismiss())
+        self._stale, self._summary, self._script = StaleNote(session, "Measure or diff again."), Text(), Text()
         self._details = Table(
             on_select=self._guarded(self._select),
             page_size=8,
@@ -61,65 +70,72 @@ class HistoryPanel(Panel):
                     self._file,
                     button("Save recipe", self._guarded(lambda: self._save(".json"))),
                     button("Save script", self._guarded(lambda: self._save(".py"))),
-                    button("Apply recipe", self._guarded(self._replay)),
+                    OnceButton("Apply recipe", self._guarded(self._replay)),
                 ),
                 "oi-ruled",
             ),
             self._question,
         )
-        self._shown_for: object = None  # the model that `result` is about
         set_visible(self._details, False)
         self._follow(self._refresh, "model")
 
     def _refresh(self) -> None:
         editor = self._session.editor
-        steps = [(step, None) for step in editor._steps] + [(step, "undone") for step in editor._undone]
+        steps = [(step, None) for step in steps_of(editor)] + [(step, "undone") for step in undone_steps_of(editor)]
         rows = [(number, "; ".join(map(repr, step)), state) for number, (step, state) in enumerate(steps, 1)]
         table = frame(rows, ("step", "edit", "state"))
-        self._steps.set_frame(table if editor._undone else table[["edit"]])
-        self._steps.selected = len(editor._steps) or None
-        self._undo.disabled, self._redo.disabled = not editor._steps, not editor._undone
-        self._stale.mark(self.result is not None and self._shown_for is not self._session.model)
+        self._steps.set_frame(table if undone_steps_of(editor) else table[["edit"]])
+        self._steps.selected = len(steps_of(editor)) or None
+        self._undo.disabled, self._redo.disabled = not steps_of(editor), not undone_steps_of(editor)
         self._show_script("")
 
-    def _show(self, result: Any, model: object) -> None:
-        self.result, self._shown_for = result, model
-        table = result.to_frame()
-        self._summary.set(tag("div", result.summary, style="white-space:pre-wrap"))
+    def _show(self, result: Any, origin: Origin, remarks: Sequence[str] = ()) -> None:
+        self.result, table = result, result.to_frame()
+        self._summary.set(paragraph(result.summary), *(paragraph(tag("b", remark)) for remark in remarks))
         self._details.set_frame(table.reset_index())
         set_visible(self._details, len(table) > 0)
-        self._stale.mark(model is not self._session.model)
-        if isinstance(result, Diff) and model is self._session.model and len(overlay := result._overlay()):
-            self._session.show_overlay("Differences", overlay)
+        self._stale.watch(origin)
+        if isinstance(result, Diff) and not self._stale.reason and len(overlay := overlay_of(result)):
+            self._session.show_overlay("Differences", overlay, origin)
 
     def _measure(self) -> None:
         from inspector._compare.drift import drift
+        from inspector._widgets.interface_edits import drift_remarks
 
-        session, model = self._session, self._session.model
-        editor, reference, inputs, runtime = session.editor, session.reference, session.inputs, session.runtime
+        editor, origin = self._session.editor, self._session.begin(Uses.BOTH_SIDES)
+        edits = editor.edits
 
-        def work() -> Any:
-            result = drift(editor, reference, inputs, runtime=runtime)
+        def work() -> tuple[Any, list[str]]:
+            result = drift(editor, origin.reference, origin.inputs, runtime=origin.runtime)
+            if result.model is not origin.model:
+                raise InspectorError("The model was edited meanwhile. Measure again.")
             _ = result.summary  # may diagnose, which is long work too
-            return result
+            return result, drift_remarks(result, edits)
 
-        self._run_task("Measuring the drift", work, lambda result: self._show(result, model))
+        self._actions.run("Measuring the drift", work, lambda found: self._show(found[0], origin, found[1]))
 
     def _diff(self) -> None:
-        model = self._session.model
+        origin = self._session.begin(Uses.MODEL)
         other = typed_path(self._other) if self._other.value.strip() else self._session.editor.original
-        self._run_task("Comparing the graphs", lambda: diff(other, model), lambda result: self._show(result, model))
+        self._actions.run(
+            "Comparing the graphs", partial(diff, other, origin.model), partial(self._show, origin=origin)
+        )
 
     def _select(self, number: int) -> None:
         node = self.result.findings[number].node if isinstance(self.result, Diff) else None
-        if node in self._session.model._document.nodes:
+        if node in nodes_of(self._session.model):
             self._session.selected = node
 
     def _toggle_script(self) -> None:
         if self._script.value:
             self._show_script("")
         else:
-            self._run_task("Writing the script", self._session.editor.to_script, self._show_script)
+            editor, origin = self._session.editor, self._session.begin(Uses.MODEL)
+
+            def show(script: str) -> None:
+                self._show_script("" if self._session.outdated(origin) else script)
+
+            self._actions.run("Writing the script", editor.to_script, show, lane="script")
 
     def _show_script(self, script: str) -> None:
         lines = (
@@ -129,18 +145,34 @@ class HistoryPanel(Panel):
         self._script.set(tag("pre", "\n".join(lines), class_="oi-script") if script else "")
         self._script_button.description = self._script_button.tooltip = "Hide script" if script else "Show script"
 
+    def _path(self, suffix: str) -> Path:
+        """The typed name with this suffix. A dot in "fix.v2" starts no suffix."""
+        path = typed_path(self._file)
+        return path.with_name((path.stem if path.suffix.lower() in (".json", ".py") else path.name) + suffix)
+
     def _save(self, suffix: str) -> None:
-        editor, path = self._session.editor, typed_path(self._file).with_suffix(suffix)
+        editor, path = self._session.editor, self._path(suffix)
+        check_target(path, "recipe" if suffix == ".json" else None)
 
         def write() -> Path:
             return editor.save_recipe(path) if suffix == ".json" else write_atomically(path, editor.to_script())
 
         def start() -> None:
-            self._run_task("Saving", write, lambda saved: self._say(f"Saved {saved}."))
+            self._actions.run(
+                "Saving", write, lambda _: self._status.say(f"Saved {path}."), lane="save", has_effect=True
+            )
 
-        self._question.before_writing(path, self._guarded(start))
+        self._question.before_writing(path, start)
 
     def _replay(self) -> None:
         editor, path = self._session.editor, typed_path(self._file)
-        done = f"Applied {path.name}, as one step."
-        self._run_task("Applying the recipe", lambda: editor.apply(load_recipe(path)), lambda _: self._say(done))
+        path = path if path.is_file() else self._path(".json")
+
+        def work() -> None:
+            editor.apply(load_recipe(path))
+
+        def done(_: object) -> None:
+            self._status.say(f"Applied {path.name}, as one step.")
+
+        if not self._actions.is_busy("edit"):
+            self._actions.run("Applying the recipe", work, done, lane="edit", has_effect=True)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from inspector._graph.types import STRIDES_NOTE, bytes_text, shape_text
+from inspector._model.access import type_of
 from inspector._widgets.controls import Text
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
@@ -12,6 +13,8 @@ from inspector._widgets.table import Table
 
 
 class NodesPanel(Panel):
+    """The table of nodes."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._table = Table(on_select=self._guarded(lambda name: setattr(session, "selected", name)))
@@ -22,11 +25,13 @@ class NodesPanel(Panel):
     def _redraw(self) -> None:
         model = self._session.model
         nodes = model.nodes()
-        made = [", ".join(str(model._type(tensor)) for tensor in outputs if tensor) for outputs in nodes["outputs"]]
+        made = [", ".join(str(type_of(model, tensor)) for tensor in outputs if tensor) for outputs in nodes["outputs"]]
         self._table.set_frame(nodes.assign(output=made)[["op", "module", "output", "attributes"]])
 
 
 class TensorsPanel(Panel):
+    """The table of tensors."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._table = Table(

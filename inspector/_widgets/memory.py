@@ -7,10 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import ipywidgets
 
+from inspector._core.access import overlay_of
 from inspector._graph.types import bytes_text
+from inspector._memory.access import recomputation_overlay
 from inspector._memory.plan import MemoryPlan, plan_memory
 from inspector._memory.recompute import RecomputePlan, plan_recompute
-from inspector._model.model import Model
+from inspector._model.access import shapes_of
 from inspector._runtime.inputs import prepare_inputs
 from inspector._torch.loading import is_module
 from inspector._views.memory import byte_unit, plan_summary, plot_curve, plot_step, recompute_summary
@@ -22,9 +24,11 @@ from inspector._widgets.controls import (
     labelled,
     on_change,
     row,
+    set_options,
     set_visible,
     styled,
 )
+from inspector._widgets.origin import Origin, Uses
 from inspector._widgets.panel import Panel
 from inspector._widgets.plot import Plot
 from inspector._widgets.session import Session
@@ -48,18 +52,17 @@ _HINTS = {
 
 
 class MemoryPanel(Panel):
-    """`result` is the `oi.plan_memory` or `oi.plan_recompute` result on display."""
+    """The memory that the model needs. `result` is the `oi.plan_memory` or `oi.plan_recompute` result on display."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.result: MemoryPlan | RecomputePlan | None = None
-        self._planned: Model | None = None
         self._subject = labelled("Memory of", ipywidgets.Dropdown(options=[_RUN, _RECOMPUTATION]), 140)
         self._budget = labelled("Budget (MiB)", ipywidgets.BoundedFloatText(1024, min=0, max=1e12), 90)
         self._fit = button("Largest batch", self._guarded(self._fit_budget))
         self._prove = button("Prove by running", self._guarded(self._run_plan), tooltip="Run at the planned offsets")
         self._at_peak = ipywidgets.Checkbox(True, description="List only the peak")
-        self._stale, self._summary = StaleNote(), Text()
+        self._stale, self._summary = StaleNote(session, "Press Plan."), Text()
         self._plot = Plot(self._guarded(self._click))
         self._table = Table(
             on_select=self._guarded(self._pick), page_size=6, formats=_FORMATS, hints=_HINTS, wrap=("start", "end")
@@ -70,18 +73,18 @@ class MemoryPanel(Panel):
         start = button("Plan", self._guarded(self._plan), primary=True)
         self._set_body(row(start, self._subject), self._stale, self._results)
         set_visible(self._results, False)
-        self._follow(self._offer_subjects, "reference")
-        self._follow(self._mark_stale, "model")
+        self._follow(self._offer_subjects, "now")
         self._follow(self._mark_row, "selected_tensor")
 
     def _offer_subjects(self) -> None:
         has_module = is_module(self._session.reference)
-        self._subject.options = [_RUN, *[_TRAINING] * has_module, _RECOMPUTATION]
-        self._subject.value = self._subject.value or _RUN
+        subjects, chosen = [_RUN, *[_TRAINING] * has_module, _RECOMPUTATION], self._subject.value
+        set_options(self._subject, [(subject, subject) for subject in subjects], chosen if chosen in subjects else _RUN)
 
     def _plan(self) -> None:
-        model, inputs, reference = self._session.model, self._session.inputs, self._session.reference
         subject = self._subject.value
+        origin = self._session.begin(Uses.GRAPH | Uses.INPUTS | (Uses.NOTHING if subject == _RUN else Uses.REFERENCE))
+        model, inputs, reference = origin.model, origin.inputs, origin.reference
 
         def work() -> MemoryPlan | RecomputePlan:
             planner = plan_recompute if subject == _RECOMPUTATION else plan_memory
@@ -92,10 +95,10 @@ class MemoryPanel(Panel):
             _ = result.findings  # they search for a better order, which takes time
             return result
 
-        self._run_task("Planning", work, lambda result: self._show(result, model))
+        self._actions.run("Planning", work, lambda result: self._show(result, origin))
 
-    def _show(self, result: MemoryPlan | RecomputePlan, model: Model | None) -> None:
-        self.result, self._planned = result, model
+    def _show(self, result: MemoryPlan | RecomputePlan, origin: Origin) -> None:
+        self.result = result
         is_arena = isinstance(result, MemoryPlan)
         self._fit.description = "Largest batch that fits" if is_arena else "Cheapest plan that fits"
         set_visible(self._results, True)
@@ -108,11 +111,11 @@ class MemoryPanel(Panel):
             self._summary.set(recompute_summary(result))
             self._plot.draw(lambda figure: _paint_recomputation(result, figure), height=220)
         self._list()
-        self._mark_stale()
-        if model is self._session.model and isinstance(result, RecomputePlan):
-            self._session.show_overlay("Recomputation", result._overlay(model))
-        elif model is self._session.model and result.model is not None:
-            self._session.show_overlay("Memory", result._overlay())
+        self._stale.watch(origin)
+        if not self._stale.reason and isinstance(result, RecomputePlan):
+            self._session.show_overlay("Recomputation", recomputation_overlay(result, origin.model), origin)
+        elif not self._stale.reason and result.model is not None:
+            self._session.show_overlay("Memory", overlay_of(result), origin)
 
     def _list(self) -> None:
         if isinstance(self.result, MemoryPlan):
@@ -122,21 +125,19 @@ class MemoryPanel(Panel):
             table = self.result.to_frame().drop(columns="operations")
             self._table.set_frame(table.rename(columns={"dropped_bytes": "drops", "extra_compute": "costs"}))
 
-    def _mark_stale(self) -> None:
-        self._stale.mark(self.result is not None and self._planned is not self._session.model)
-
     def _mark_row(self) -> None:
         self._table.selected = self._session.selected_tensor
 
     def _pick(self, name: Any) -> None:
-        if isinstance(self.result, MemoryPlan) and name in self._session.model._shapes.types:
+        if isinstance(self.result, MemoryPlan) and name in shapes_of(self._session.model).types:
             self._session.select_tensor(name)
 
     def _click(self, ax: Axes, x: float, y: float) -> None:
         result = self.result
         if isinstance(result, RecomputePlan) and ax is ax.figure.axes[0]:
-            nearest = min(result._options, key=lambda option: abs(100 * option.extra - x))
-            self._show(result.with_budget(nearest.peak_bytes), self._planned)
+            curve = result.curve()
+            nearest = (100 * curve["extra_compute"] - x).abs().idxmin()
+            self._show(result.with_budget(int(curve["peak_bytes"][nearest])), self._stale.check())
         elif isinstance(result, MemoryPlan):
             table, offset = result.to_frame(), y * byte_unit(result.arena_bytes)[0]
             alive = table[(table["first"] <= round(x)) & (round(x) <= table["last"])]
@@ -146,22 +147,29 @@ class MemoryPanel(Panel):
                 self._pick(name)
 
     def _fit_budget(self) -> None:
-        result, budget = self.result, self._budget.value * 1024**2
+        result, budget, origin = self.result, self._budget.value * 1024**2, self._stale.check()
         if isinstance(result, RecomputePlan):
-            self._show(result.with_budget(budget), self._planned)
+            self._show(result.with_budget(budget), origin)
         elif result:
 
             def tell(batch: int) -> None:
                 answer = f"Batch {batch:,} is the largest that fits" if batch else "Not even batch 1 fits"
-                self._say(f"{answer} {bytes_text(budget)}, weights apart.", "good" if batch else "warning")
+                self._tell(f"{answer} {bytes_text(budget)}, not counting weights.", "good" if batch else "warning")
 
-            self._run_task("Trying batch sizes", lambda: result.largest_batch(budget), tell)
+            self._actions.run("Trying batch sizes", lambda: result.largest_batch(budget), tell)
+
+    def _tell(self, text: str, tone: str) -> None:
+        """Say something about the plan, unless it went out of date meanwhile."""
+        if not self._stale.reason:
+            self._status.say(text, tone)
 
     def _run_plan(self) -> None:
-        result, inputs, runtime = self.result, self._session.inputs, self._session.runtime
+        result, inputs, runtime = self.result, self._stale.check().inputs, self._session.runtime
         if isinstance(result, MemoryPlan):
             text = f"The model ran in {bytes_text(result.arena_bytes)}, and no tensor was overwritten while needed."
-            self._run_task("Running", lambda: result.run(inputs, runtime=runtime), lambda _: self._say(text))
+            self._actions.run(
+                "Running", lambda: result.run(inputs, runtime=runtime), lambda _: self._tell(text, "good")
+            )
 
 
 def _paint_recomputation(plan: RecomputePlan, figure: Figure) -> None:

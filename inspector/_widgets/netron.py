@@ -18,8 +18,10 @@ from inspector._core.errors import InspectorError
 from inspector._graph.sources import Source, point_at, reference_of
 from inspector._graph.storage import stored_tensors
 from inspector._graph.types import bytes_text
+from inspector._model.access import document_of, nodes_of, type_of
 from inspector._model.model import Model
-from inspector._widgets.panel import Panel, asset
+from inspector._widgets.assets import asset
+from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
 
 _VIEWER = ("view", "browser", "base", "grapher", "dagre")
@@ -67,14 +69,14 @@ class NetronPanel(Panel):
                     data = _weight(*self._weights[file])
                 finally:
                     self._view.send(message, [data])
-            case {"action": "select", "node": node} if node in self._session.model._document.nodes:
+            case {"action": "select", "node": node} if node in nodes_of(self._session.model):
                 self._session.selected = node
             case {"action": "failed", "text": text}:
                 raise _failure(text)
 
     def _weightless(self) -> bytes:
         """To Netron each large weight is a file, which it asks for when the user looks at it."""
-        proto, sources = _annotated(self._session.model), self._session.model._document.sources
+        proto, sources = _annotated(self._session.model), document_of(self._session.model).sources
         self._weights = {}
         for stored in stored_tensors(proto):
             if reference := reference_of(stored.tensor):
@@ -96,9 +98,9 @@ def _weight(source: Source, offset: int, length: int) -> bytes:
 
 def _annotated(model: Model) -> ModelProto:
     """Each node has its unique name, and each tensor the shape that we inferred."""
-    graph, proto = model._document.graph, model._document.skeleton(addressed=True)
+    graph, proto = document_of(model).graph, document_of(model).skeleton(addressed=True)
     outputs = set(graph.output_names)
-    types = {name: model._type(name) for name in graph.producers if name not in outputs}
+    types = {name: type_of(model, name) for name in graph.producers if name not in outputs}
     known = {name: kind for name, kind in types.items() if kind.elem_type and not kind.container}
     del proto.graph.value_info[:]
     proto.graph.value_info.extend(value for value in graph.value_info if value.name not in known)

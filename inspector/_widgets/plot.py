@@ -9,7 +9,7 @@ import anywidget
 import traitlets
 
 from inspector._views.figure import figure_svg
-from inspector._widgets.panel import asset
+from inspector._widgets.assets import asset
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -7,15 +7,17 @@ from typing import Any
 
 import ipywidgets
 
-from inspector._core.errors import InspectorError
+from inspector._core.access import headline_of, overlay_of
 from inspector._core.findings import Finding
+from inspector._files.atomic import check_target
+from inspector._model.access import nodes_of
+from inspector._profile.access import slowest_node
 from inspector._profile.profile import Profile, profile
 from inspector._profile.trial import Trial
-from inspector._runtime.options import resolved
-from inspector._views.html import findings_list, paragraph
+from inspector._runtime.options import is_onnxruntime, resolved
+from inspector._views.html import paragraph, tag
 from inspector._views.profile import FORMATS, slowest_groups, trial_summary
 from inspector._widgets.controls import (
-    Question,
     StaleNote,
     Text,
     button,
@@ -26,11 +28,15 @@ from inspector._widgets.controls import (
     set_visible,
     styled,
 )
+from inspector._widgets.origin import Origin, Uses
 from inspector._widgets.panel import Panel
 from inspector._widgets.paths import typed_path
 from inspector._widgets.plot import Plot
-from inspector._widgets.session import Conditions, Session
+from inspector._widgets.questions import OnceButton, Question
+from inspector._widgets.saved import model_title
+from inspector._widgets.session import Session
 from inspector._widgets.table import Table
+from inspector._widgets.wording import findings_html
 
 _GROUPINGS = {
     "operator": ("op", None),
@@ -59,66 +65,82 @@ def _or_unknown(name: str) -> Any:
 
 
 class ProfilePanel(Panel):
-    """`result` is the profile on display."""
+    """The time that each node takes. `result` is the profile on display."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.result: Profile | None = None
         self._baseline: Profile | None = None
         self._fixes: list[Finding] = []
-        self._conditions = session.conditions
+        self._names = ("", "")  # of the models behind the previous profile and this one
         self._runs = labelled("Runs", ipywidgets.BoundedIntText(10, min=1, max=1000), 56)
         self._optimize = ipywidgets.Checkbox(True, description="Optimiser")
         self._by = labelled("By", ipywidgets.Dropdown(options=list(_GROUPINGS)), 160)
         self._beside = ipywidgets.Checkbox(False, description="Beside the previous profile")
-        self._path, self._question = labelled("File", ipywidgets.Text("profile.json"), 130), Question()
+        self._path, self._question = labelled("File", ipywidgets.Text("profile.json"), 130), Question(self._actions)
         self._fix = labelled("Fix", ipywidgets.Dropdown(), 380)
-        self._stale, self._summary, self._trial = StaleNote(), Text(), Text()
+        self._stale, self._summary, self._trial = StaleNote(session, "Profile again."), Text(), Text()
+        self._sides_note = Text(muted=True)
+        self._apply_fix = OnceButton("Apply", self._guarded(self._apply))
         self._plot = Plot(self._guarded(self._click))
         formats = {_HEADINGS.get(name, name): _or_unknown(name) for name in FORMATS}
         self._table = Table(on_select=self._guarded(self._pick), page_size=6, formats=formats, hints=_HINTS)
         self._fix_row = row(
             self._fix,
             button("Measure", self._guarded(self._measure), tooltip="Time the model with and without this fix"),
-            button("Apply", self._guarded(self._apply)),
+            self._apply_fix,
         )
         save = button("Save Chrome trace", self._guarded(self._save))
         view = row(self._by, self._beside, styled(self._path, "oi-push"), save)
-        parts = (self._summary, self._fix_row, self._trial, view, self._question, self._plot, self._table)
+        parts = (
+            self._summary,
+            self._fix_row,
+            self._trial,
+            view,
+            self._question,
+            self._sides_note,
+            self._plot,
+            self._table,
+        )
         self._results = styled(column(*parts), "oi-result")
         for control in (self._by, self._beside):
             on_change(control, self._guarded(lambda _: self._draw()))
+        on_change(self._path, lambda _: self._question.dismiss())
         start = button("Profile", self._guarded(self._run), primary=True)
         self._set_body(row(start, self._runs, self._optimize), self._stale, self._results)
         set_visible(self._results, False)
-        self._follow(self._mark_stale, "model", "inputs", "runtime")
         self._follow(self._mark_row, "selected")
+        self._follow(lambda: set_visible(self._optimize, is_onnxruntime(session.runtime)), "runtime")
 
     def _run(self) -> None:
-        model, conditions, runs = self._session.model, self._session.conditions, self._runs.value
-        runtime = resolved(self._session.runtime, optimize=True)
-        runtime = replace(runtime, optimize=self._optimize.value and (runtime.optimize or True))
+        origin, runs = self._session.begin(Uses.RUN), self._runs.value
+        runtime = resolved(origin.runtime, optimize=True)
+        if is_onnxruntime(runtime):
+            runtime = replace(runtime, optimize=self._optimize.value and (runtime.optimize or True))
+        inputs = self._session.choices["inputs"]
+        name = ", ".join([*model_title(self._session), f"inputs: {inputs.kind} {inputs.text}".strip(), repr(runtime)])
 
         def work() -> tuple[Profile, tuple[Finding, ...]]:
-            result = profile(model, conditions.inputs, runtime=runtime, runs=runs)
+            result = profile(origin.model, origin.inputs, runtime=runtime, runs=runs)
             return result, result.findings
 
-        self._run_task("Profiling", work, lambda done: self._show(conditions, *done))
+        self._actions.run("Profiling", work, lambda done: self._show(origin, name, *done))
 
-    def _show(self, conditions: Conditions, result: Profile, findings: tuple[Finding, ...]) -> None:
-        self._baseline, self.result, self._conditions = self.result, result, conditions
+    def _show(self, origin: Origin, name: str, result: Profile, findings: tuple[Finding, ...]) -> None:
+        self._baseline, self.result, self._names = self.result, result, (self._names[1], name)
+        self._apply_fix.renew()
         self._fixes = [finding for finding in findings if finding.fix]
         self._fix.options = [(", ".join(map(repr, f.fix)), index) for index, f in enumerate(self._fixes)]
         self._fix.index = 0 if self._fixes else None
-        self._summary.set(paragraph(result._headline), findings_list(findings, 4))
+        self._summary.set(paragraph(headline_of(result)), findings_html(findings, 4))
         self._trial.set()
         set_visible(self._results, True)
         set_visible(self._fix_row, bool(self._fixes))
         set_visible(self._beside, self._baseline is not None)
         self._draw()
-        self._mark_stale()
-        if result.model is self._session.model:
-            self._session.show_overlay("Time", result._overlay())
+        self._stale.watch(origin)
+        if not self._stale.reason and len(overlay := overlay_of(result)):
+            self._session.show_overlay("Time", overlay, origin)
 
     def _sides(self) -> list[Profile]:
         return [side for side in (self._baseline if self._beside.value else None, self.result) if side]
@@ -134,12 +156,13 @@ class ProfilePanel(Panel):
                 table[name] = table[name].astype(object).where(table[name].notna(), "unknown")
         self._table.set_frame(table.rename(columns=_HEADINGS))
         against = rest[0] if rest else None
-        self._plot.draw(lambda figure: first.plot(figure.subplots(), by=by, depth=depth, against=against), height=210)
+        sides = (paragraph(tag("b", f"{side}: "), name) for side, name in zip(("before", "after"), self._names))
+        self._sides_note.set(*(sides if rest else ()))
+        if slowest_groups([side.to_frame() for side in self._sides()]):
+            self._plot.draw(lambda fig: first.plot(fig.subplots(), by=by, depth=depth, against=against), height=210)
+        else:  # this runtime gives no time per node
+            self._plot.clear()
         self._mark_row()
-
-    def _mark_stale(self) -> None:
-        change = self._session.what_changed_a_run(self.result.model, self._conditions) if self.result else ""
-        self._stale.mark(bool(change), f"{change} since. Profile again.")
 
     def _mark_row(self) -> None:
         if self._by.value == "node":
@@ -154,29 +177,31 @@ class ProfilePanel(Panel):
 
     def _pick(self, label: str) -> None:
         """Select the slowest node of the row."""
-        result = self._sides()[-1]
-        names = result._groups(*_GROUPINGS[self._by.value]).get(label, ())
-        if present := [name for name in names if name in self._session.model._document.nodes]:
-            self._session.selected = max(present, key=result._seconds.__getitem__)
+        by, depth = _GROUPINGS[self._by.value]
+        if (node := slowest_node(self._sides()[-1], label, by=by, depth=depth)) in nodes_of(self._session.model):
+            self._session.selected = node
 
     def _chosen_fix(self) -> tuple[Profile, Finding]:
-        if self.result is None or self.result.model is not self._session.model:
-            raise InspectorError("This fix is for an earlier model. Profile again first.")
+        self._stale.check()
+        assert self.result
         return self.result, self._fixes[self._fix.value]
 
     def _measure(self) -> None:
         result, finding = self._chosen_fix()
 
         def show(trial: Trial) -> None:
-            self._trial.set(trial_summary(trial))
+            if result is self.result:
+                self._trial.set(paragraph(tag("code", ", ".join(map(repr, finding.fix)))), trial_summary(trial))
 
-        self._run_task("Measuring the fix", lambda: result.measure(finding), show)
+        self._actions.run("Measuring the fix", lambda: result.measure(finding), show)
 
     def _apply(self) -> None:
         self._session.editor.apply(self._chosen_fix()[1].fix)
-        self._say("Applied. Profile again to see the two side by side.")
+        self._status.say("Applied. Profile again to see the two side by side.")
 
     def _save(self) -> None:
         result, path = self._sides()[-1], typed_path(self._path)
-        save = self._guarded(lambda: self._say(f"Saved {result.save_trace(path)}. Open it in Perfetto."))
-        self._question.before_writing(path, save)
+        check_target(path, None)
+        self._question.before_writing(
+            path, lambda: self._status.say(f"Saved {result.save_trace(path)}. Open it in Perfetto.")
+        )

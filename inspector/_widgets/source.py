@@ -7,12 +7,13 @@ from pathlib import Path
 import ipywidgets
 
 from inspector._core.errors import InspectorError
+from inspector._files.atomic import check_target
 from inspector._graph.binding import parse_shape
 from inspector._graph.types import shape_text
+from inspector._model.access import type_of
 from inspector._model.loading import load
 from inspector._model.model import Model
 from inspector._widgets.controls import (
-    Question,
     Text,
     button,
     discard,
@@ -24,6 +25,7 @@ from inspector._widgets.controls import (
 )
 from inspector._widgets.panel import Panel
 from inspector._widgets.paths import path_field, typed_path
+from inspector._widgets.questions import Question
 from inspector._widgets.session import Session
 
 
@@ -32,16 +34,19 @@ def _shortened(path: Path) -> str:
 
 
 class FilePanel(Panel):
+    """Opens a file, and sets the sizes of its inputs."""
+
     _needs_model = False
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._path, self._question = path_field("File", (".onnx",)), Question()
+        self._path, self._question = path_field("File", (".onnx",)), Question(self._actions)
         self._sizes: dict[str, ipywidgets.Text] = {}
         self._size_fields = row()
         self._size_row = row(self._size_fields, button("Set sizes", self._guarded(self._set_sizes)))
         self._hint = Text("A number fixes an axis, and a name leaves it open. Undo takes it back.", muted=True)
         opening = row(self._path, button("Open", self._guarded(self._ask_to_open), primary=True))
+        on_change(self._path, lambda _: self._question.dismiss())
         on_enter(self._path, self._guarded(self._ask_to_open))
         self._set_body(opening, self._question, self._size_row, self._hint)
         self._follow(self._show_path, "editor")
@@ -53,7 +58,7 @@ class FilePanel(Panel):
 
     def _show_sizes(self) -> None:
         model = self._session.model
-        names = [name for name in model.inputs if not model._type(name).container] if model else []
+        names = [name for name in model.inputs if not type_of(model, name).container] if model else []
         if names != list(self._sizes):
             old, self._sizes = self._sizes, {name: labelled(name, ipywidgets.Text(), 200) for name in names}
             self._size_fields.children = list(self._sizes.values())
@@ -67,7 +72,7 @@ class FilePanel(Panel):
             set_visible(part, bool(names))
 
     def _size_text(self, name: str) -> str:
-        shape = self._session.model._type(name).shape
+        shape = type_of(self._session.model, name).shape
         return "" if shape is None else shape_text(shape)[1:-1]
 
     def _set_sizes(self) -> None:
@@ -78,25 +83,31 @@ class FilePanel(Panel):
 
     def _ask_to_open(self) -> None:
         path = typed_path(self._path)
-        if self._session.has_unsaved_edits:
-            text = f"The open model has edits that are not saved. Opening {path.name} discards them."
-            self._question.ask(text, "Discard and open", self._guarded(lambda: self._open(path)))
-        else:
-            self._open(path)
+        self._question.before_discarding_edits(path.name, lambda: self._open(path))
 
     def _open(self, path: Path) -> None:
+        earlier = self._session.model
+
+        def done(model: Model) -> None:
+            if self._session.model is earlier:
+                self._session.open(model)
+            else:  # edited while the file was opening
+                self._question.before_discarding_edits(path.name, lambda: self._session.open(model))
+
         def work() -> Model:
             model = load(path)
             model.findings  # noqa: B018 (infers the shapes, here rather than in a click)
             return model
 
-        self._run_task(f"Opening {path.name}", work, self._session.open)
+        self._actions.run(f"Opening {path.name}", work, done)
 
 
 class SavePanel(Panel):
+    """Saves the model as it is now."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._path, self._question = path_field("Save as", (".onnx",)), Question()
+        self._path, self._question = path_field("Save as", (".onnx",)), Question(self._actions)
         on_change(self._path, lambda _: self._question.dismiss())
         on_enter(self._path, self._guarded(self._ask))
         self._set_body(row(self._path, button("Save", self._guarded(self._ask), primary=True)), self._question)
@@ -108,16 +119,22 @@ class SavePanel(Panel):
 
     def _ask(self) -> None:
         path = typed_path(self._path)
-        source = self._session.model.path
-        own = source is not None and source.exists() and path.exists() and source.samefile(path)
-        why = "is the file that this model was opened from" if own else "exists already"
-        self._question.before_writing(path, self._guarded(lambda: self._save(path)), why)
+        check_target(path, "model")
+        self._session.look_at_disk()
+        disk, why = self._session.disk, "exists already"
+        if disk.is_source(path):
+            is_newer = disk.new_file or disk.is_old_copy
+            why = "is newer than the open model" if is_newer else "is the file that this model was opened from"
+        self._question.before_writing(path, lambda: self._save(path), why)
 
     def _save(self, path: Path) -> None:
-        model = self._session.model
+        session, model = self._session, self._session.model
 
         def done(_: object) -> None:
-            self._session.saved = model
-            self._say(f"Saved {path}.")
+            session.note_saved(path, model)
+            if model is session.model:
+                self._status.say(f"Saved {path}.")
+            else:
+                self._status.say(f"{path} has the model as it was before your last change.", "warning")
 
-        self._run_task(f"Saving {path.name}", lambda: model.save(path), done)
+        self._actions.run(f"Saving {path.name}", lambda: model.save(path), done, has_effect=True)

@@ -8,27 +8,31 @@ from typing import Any
 import ipywidgets
 import numpy as np
 
+from inspector._core.access import headline_of, overlay_of
 from inspector._core.errors import InspectorError
 from inspector._graph.types import is_float, shape_text
+from inspector._model.access import nodes_of, shapes_of
+from inspector._runtime.access import advance, has_computed
 from inspector._runtime.stepper import Step, Stepper, step
-from inspector._views.html import badge, findings_list, join, tag
+from inspector._views.html import badge, join, tag
 from inspector._widgets.controls import StaleNote, Text, button, column, labelled, row, set_visible, styled
+from inspector._widgets.origin import Uses
 from inspector._widgets.panel import Panel
-from inspector._widgets.session import Conditions, Session
+from inspector._widgets.session import Session
 from inspector._widgets.table import Table
 from inspector._widgets.viewer import Viewer
+from inspector._widgets.wording import findings_html
 
 _OVERLAY = "Stepper"
 _REPLACEMENTS = {"all values": "all", "NaN and infinities": "nonfinite", "all values, from a file": "file"}
 
 
 class StepperPanel(Panel):
-    """`stepper` is the run that the panel shows, for use in a cell. It is None until the first step."""
+    """Runs a few nodes at a time. `stepper` is the run on display, or None before the first step."""
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self.stepper: Stepper | None = None
-        self._conditions: Conditions = session.conditions
         self._breakpoints: dict[str, None] = {}
         act = self._guarded
         self._count = labelled("Nodes", ipywidgets.BoundedIntText(1, min=1, max=10**6), 70)
@@ -38,9 +42,13 @@ class StepperPanel(Panel):
         self._on_nan = ipywidgets.Checkbox(True, description="Stop at the first NaN", indent=False)
         self._toggle = button("", act(self._toggle_breakpoint))
         self._clear = button("Clear", act(self._clear_breakpoints), tooltip="Remove all break points")
-        self._breaks, self._state, self._stale = Text(muted=True), Text(), StaleNote()
+        self._breaks, self._state, self._stale = (
+            Text(muted=True),
+            Text(),
+            StaleNote(session, "The next step starts over."),
+        )
         self._table = Table(on_select=act(self._pick), page_size=6, formats={"shape": shape_text})
-        self._viewer = Viewer(self)
+        self._viewer = Viewer(self._actions)
         self._what = labelled("Replace", ipywidgets.Dropdown(options=_REPLACEMENTS), 190)
         self._with = labelled("with", ipywidgets.Text("0", placeholder="a number, or a .npy file"), 170)
         self._replacing = row(self._what, self._with, button("Replace value", act(self._replace)))
@@ -49,15 +57,13 @@ class StepperPanel(Panel):
             row(self._step, self._count, self._continue, self._restart, self._on_nan),
             row(self._toggle, self._clear, styled(self._breaks, "oi-grow")),
             self._stale,
-            self._state,
+            styled(self._state, "oi-result"),
             self._results,
         )
         self._follow(self._show_breakpoints, "model", "selected")
-        self._follow(self._show_state, "model", "inputs", "runtime")
+        self._follow(self._enable_buttons, "now")
+        self._show_state()
         self._follow(self._follow_selection, "selected_tensor")
-
-    def _outdated(self) -> str:
-        return "" if self.stepper is None else self._session.what_changed_a_run(self.stepper.model, self._conditions)
 
     def _toggle_breakpoint(self) -> None:
         name = str(self._session.selected)
@@ -72,7 +78,7 @@ class StepperPanel(Panel):
         self._show_breakpoints()
 
     def _show_breakpoints(self) -> None:
-        selected, nodes = self._session.selected, self._session.model._document.nodes
+        selected, nodes = self._session.selected, nodes_of(self._session.model)
         self._breakpoints = {name: None for name in self._breakpoints if name in nodes}
         verb = "Remove the break before" if selected in self._breakpoints else "Break before"
         self._toggle.description = self._toggle.tooltip = f"{verb} the selected node"
@@ -81,55 +87,60 @@ class StepperPanel(Panel):
         self._breaks.set(f"Break points: {', '.join(self._breakpoints)}" if self._breakpoints else "")
 
     def _reset(self) -> None:
-        self._cancel("")
+        self._actions.cancel("")
         self.stepper = None
+        self._stale.watch(None)
         self._session.drop_overlay(_OVERLAY)
         self._show_state()
 
     def _advance(self, nodes: int | None) -> None:
-        if self._outdated():
+        origin = self._session.begin(Uses.RUN)
+        if self._stale.reason:
             self._reset()
-        model, conditions, current = self._session.model, self._session.conditions, self.stepper
+        current = self.stepper
         breakpoints, on_nan = list(self._breakpoints), self._on_nan.value
 
         def work() -> tuple[Stepper, Step | InspectorError]:
-            stepper = current or step(model, conditions.inputs, runtime=conditions.runtime, memory="mid")
+            stepper = current or step(origin.model, origin.inputs, runtime=origin.runtime, memory="mid")
             stepper.breakpoints, stepper.break_on_nan = breakpoints, on_nan
             try:
-                return stepper, stepper._advance(nodes)
+                return stepper, advance(stepper, nodes)
             except InspectorError as error:  # the values up to here are what the user needs now
                 return stepper, error
 
         def done(result: tuple[Stepper, Step | InspectorError]) -> None:
             self.stepper, outcome = result
-            self._conditions = self._conditions if current else conditions
+            self._stale.watch(origin)
             self._show_state(outcome if isinstance(outcome, Step) else None)
             if isinstance(outcome, InspectorError):
-                self._show_error(outcome)
-            if not self._outdated():
+                self._status.show_error(outcome)
+            if not self._stale.reason:
                 reached = isinstance(outcome, Step) and outcome.reason != "breakpoint" and outcome.nodes
                 self._session.selected = reached[-1] if reached else self.stepper.next_node
-                self._session.show_overlay(_OVERLAY, self.stepper._overlay())
+                self._session.show_overlay(_OVERLAY, overlay_of(self.stepper), self._stale.origin)
 
-        self._run_task("Running", work, done)
+        self._actions.run("Running", work, done, stopped=lambda _: self._stopped())
 
-    def _cancelled(self, lane: str) -> None:
-        if not lane and self.stepper is not None and not self._outdated():  # it ran up to where it was stopped
+    def _stopped(self) -> None:
+        if self.stepper is not None and not self._stale.reason:  # it ran up to where it was stopped
             self._show_state()
-            self._session.offer_overlay(_OVERLAY, self.stepper._overlay())
+            self._session.offer_overlay(_OVERLAY, overlay_of(self.stepper), self._stale.origin)
+
+    def _enable_buttons(self) -> None:
+        stepper = self.stepper
+        self._step.disabled = self._continue.disabled = bool(stepper and stepper.done and not self._stale.reason)
+        self._restart.disabled = stepper is None
 
     def _show_state(self, latest: Step | None = None) -> None:
-        stepper, outdated = self.stepper, self._outdated()
-        self._stale.mark(bool(outdated), f"{outdated}. The next step starts over.")
-        self._step.disabled = self._continue.disabled = bool(stepper and stepper.done and not outdated)
-        self._restart.disabled = stepper is None
+        stepper = self.stepper
+        self._enable_buttons()
         set_visible(self._results, stepper is not None)
         if stepper is None:
             self._state.set("Step runs the next nodes, and Continue runs up to a break point or the first NaN.")
             return
         label = join(badge("NaN", "bad"), " ") if latest and latest.reason == "nan" else ""
         findings = [finding for finding in stepper.findings if finding.severity != "error"]
-        self._state.set(label, tag("b", (latest or stepper)._headline()), findings_list(findings))
+        self._state.set(label, tag("b", headline_of(latest or stepper)), findings_html(findings))
         frame = stepper.to_frame().iloc[::-1].drop(columns="node")
         self._table.set_frame(frame)
         if len(frame):
@@ -137,12 +148,12 @@ class StepperPanel(Panel):
 
     def _pick(self, tensor: str) -> None:
         self._show_value(tensor)
-        if tensor in self._session.model._shapes.types:
+        if tensor in shapes_of(self._session.model).types:
             self._session.select_tensor(tensor)
 
     def _follow_selection(self) -> None:
         tensor = self._session.selected_tensor
-        if self.stepper and tensor and tensor != self._table.selected and tensor in self.stepper._store:
+        if self.stepper and tensor and tensor != self._table.selected and has_computed(self.stepper, tensor):
             self._show_value(tensor)
 
     def _show_value(self, tensor: str) -> None:
@@ -154,15 +165,16 @@ class StepperPanel(Panel):
         stepper, tensor = self.stepper, self._table.selected
         if stepper is None or tensor is None:
             raise InspectorError("Select a tensor in the table first.")
+        self._stale.check()
         change = _replacement(self._what.value, self._with.value.strip())
 
         def done(_: object) -> None:
             self._show_state()
             self._show_value(tensor)
-            self._session.offer_overlay(_OVERLAY, stepper._overlay())
-            self._say(f"Replaced {tensor!r} in this run. The model itself is unchanged.")
+            self._session.offer_overlay(_OVERLAY, overlay_of(stepper), self._stale.origin)
+            self._status.say(f"Replaced {tensor!r} in this run. The model itself is unchanged.")
 
-        self._run_task("Replacing", lambda: stepper.replace(tensor, change(stepper[tensor])), done)
+        self._actions.run("Replacing", lambda: stepper.replace(tensor, change(stepper[tensor])), done, has_effect=True)
 
 
 def _replacement(what: str, text: str) -> Callable[[Any], Any]:

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 import ipywidgets
 
-from inspector._core.edits import Edit
 from inspector._edit.editor import Editor
+from inspector._model.access import document_of
 from inspector._views.html import tag
 from inspector._widgets.controls import Text, button, column, discard, labelled, on_change, on_enter, quietly, row
 from inspector._widgets.panel import Panel
+from inspector._widgets.questions import OnceButton
+from inspector._widgets.refusals import warn_if_refused
 from inspector._widgets.session import Session
 from inspector._widgets.surgery_forms import FORMS, Entry, Form
 
@@ -16,6 +20,8 @@ _LABEL_WIDTH = "110px"
 
 
 class SurgeryPanel(Panel):
+    """A form for each edit of `oi.Editor`."""
+
     def __init__(self, session: Session) -> None:
         super().__init__(session)
         self._group = labelled("Kind", ipywidgets.Dropdown(options=list(FORMS)), 170)
@@ -25,7 +31,7 @@ class SurgeryPanel(Panel):
         self._undo = button("Undo", self._guarded(lambda: session.editor.undo()), tooltip="Undo the last edit")
         on_change(self._group, self._guarded(lambda _: self._list_edits()))
         on_change(self._choice, self._guarded(lambda _: self._build()))
-        apply = button("Apply edit", self._guarded(self._apply), primary=True)
+        apply = OnceButton("Apply edit", self._guarded(self._apply), primary=True)
         self._set_body(row(self._group, self._choice), self._about, self._fields, row(apply, self._undo))
         self._list_edits()
         self._follow(self._fill, "model", "selected", "selected_tensor")
@@ -48,14 +54,14 @@ class SurgeryPanel(Panel):
             if type(control) is ipywidgets.Text:  # in a Combobox, Enter picks a suggestion
                 on_enter(control, self._guarded(self._apply))
         self._suggested = [""] * len(self._form.entries)
-        pieces = (getattr(Editor, self._form.method).__doc__ or "").split("`")
+        pieces = (getattr(Editor, self._form.method).__doc__ or "").partition("\n\n")[0].split("`")
         self._about.set(*(tag("code", piece) if at % 2 else piece for at, piece in enumerate(pieces)))
         if self._session.model is not None:
             self._fill()
 
     def _fill(self) -> None:
         """Follow the selection. What the user has typed stays until the suggestion for that field changes."""
-        self._undo.disabled = not self._session.editor._steps
+        self._undo.disabled = not self._session.editor.edits
         for at, (entry, control) in enumerate(zip(self._form.entries, self._fields.children)):
             if entry.options and (options := entry.options(self._session)) != control.options:
                 chosen, control.options = control.value, options
@@ -67,20 +73,25 @@ class SurgeryPanel(Panel):
             self._suggested[at] = suggested
 
     def _apply(self) -> None:
-        editor, edit = self._session.editor, self._form.edit([field.value or "" for field in self._fields.children])
-        if edit.method == "to_float16":
-            edit = Edit(edit.method, edit.args, {**edit.options, "inputs": self._session.inputs})
-        before = editor.model._document
+        if self._actions.is_busy():  # Enter or Apply again, before the first one has shown its effect
+            return
+        editor = self._session.editor
+        edit = self._form.edit([field.value or "" for field in self._fields.children], self._session)
+        model, before = editor.model, document_of(editor.model)
 
         def done(_: object) -> None:
-            after = editor.model._document
+            after = document_of(editor.model)
             if after is before:
-                self._say(f"{edit.method} found nothing to change.", "info")
+                self._status.say(f"{edit.method} found nothing to change.", "info")
             else:
                 nodes = f" {len(before.nodes):,} nodes became {len(after.nodes):,}."
-                self._say(f"Applied {editor.edits[-1]!r}.{nodes if len(before.nodes) != len(after.nodes) else ''}")
+                self._status.say(
+                    f"Applied {editor.edits[-1]!r}.{nodes if len(before.nodes) != len(after.nodes) else ''}"
+                )
+                warn_if_refused(self._actions, model)
 
-        self._run_task(self._form.label, lambda: getattr(editor, edit.method)(*edit.args, **edit.options), done)
+        work = partial(getattr(editor, edit.method), *edit.args, **edit.options)
+        self._actions.run(self._form.label, work, done, has_effect=True)
 
 
 def _control(entry: Entry) -> ipywidgets.DOMWidget:

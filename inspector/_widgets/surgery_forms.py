@@ -10,10 +10,13 @@ from typing import Any
 import numpy as np
 
 from inspector._core.edits import Edit
-from inspector._core.errors import InspectorError
+from inspector._core.errors import InspectorError, unknown
 from inspector._graph.binding import parse_shape
 from inspector._graph.schema import operator_names
 from inspector._graph.types import shape_text
+from inspector._model.access import document_of, nodes_of, type_of
+from inspector._widgets import notebook
+from inspector._widgets.origin import Uses
 from inspector._widgets.session import Session
 
 Names = Callable[[Session], tuple[str, ...]]
@@ -38,10 +41,11 @@ class Form:
     label: str
     method: str
     entries: tuple[Entry, ...] = ()
+    inputs_as: str = ""  # the keyword that gets the workbench's inputs
 
-    def edit(self, texts: list[str]) -> Edit:
+    def edit(self, texts: list[str], session: Session) -> Edit:
         args: list[Any] = []
-        options: dict[str, Any] = {}
+        options: dict[str, Any] = {self.inputs_as: session.begin(Uses.INPUTS).inputs} if self.inputs_as else {}
         for entry, text in zip(self.entries, texts):
             if not text.strip():
                 if not entry.is_optional:
@@ -103,24 +107,36 @@ def _listed(names: tuple[str, ...]) -> str:
 
 
 def _all_of_its_kind(session: Session) -> str:
-    nodes = session.model._document.nodes
+    nodes = nodes_of(session.model)
     op = nodes[session.selected].op if session.selected else None
     return _listed(tuple(name for name, node in nodes.items() if node.op == op))
 
 
 def _selected_weight(session: Session) -> str | None:
-    document = session.model._document
+    document = document_of(session.model)
     read = document.nodes[session.selected].inputs if session.selected else ()
     return next((name for name in (session.selected_tensor, *read) if name in document.graph.weight_names), "")
 
 
 def _present_shapes(session: Session) -> str:
-    shapes = ((name, session.model._type(name).shape) for name in session.model.inputs)
+    shapes = ((name, type_of(session.model, name).shape) for name in session.model.inputs)
     return ", ".join(f"{name}={shape_text(shape)}" for name, shape in shapes if shape)
 
 
-def _choice(label: str, options: Names, argument: str = "", parse: Callable[[str], Any] = str) -> Entry:
-    return Entry(label, argument, parse, default=lambda s: s.selected_tensor, options=options, is_closed=True)
+def _choice(label: str, options: tuple[str, ...], argument: str = "", parse: Callable[[str], Any] = str) -> Entry:
+    return Entry(label, argument, parse, options=lambda _: options, is_closed=True)
+
+
+def _tensor_choice(label: str, options: Names) -> Entry:
+    """It follows the selected tensor."""
+    return Entry(label, default=lambda s: s.selected_tensor, options=options, is_closed=True)
+
+
+def _samples(name: str) -> Any:
+    variables = notebook.variables()
+    if name not in variables:
+        raise unknown("variable", name, notebook.sample_sets())
+    return variables[name]
 
 
 def _optional(label: str, argument: str, parse: Callable[[str], Any], hint: str) -> Entry:
@@ -129,13 +145,13 @@ def _optional(label: str, argument: str, parse: Callable[[str], Any], hint: str)
 
 _NODE = Entry("Node", hint="Click one in the graph", default=lambda s: s.selected)
 _TENSOR = Entry("Tensor", hint="Click a node in the graph", default=lambda s: s.selected_tensor)
-_INPUT = _choice("Input", lambda s: s.model.inputs)
-_OUTPUT = _choice("Output", lambda s: s.model.outputs)
+_INPUT = _tensor_choice("Input", lambda s: s.model.inputs)
+_OUTPUT = _tensor_choice("Output", lambda s: s.model.outputs)
 _POSITION = Entry("Input", parse=_value, hint="0, or a name such as scales", default=lambda _: "0")
 _OPERATOR = Entry(
     "Operator",
     hint="ArgMax, Sigmoid, Softmax, TopK, Cast…",
-    options=lambda s: tuple(operator_names("", s.model._document.opsets.get("", 1))),
+    options=lambda s: tuple(operator_names("", document_of(s.model).opsets.get("", 1))),
 )
 _ATTRIBUTES = _optional("Attributes", "**", _pairs(_value), "axis=1, k=5, to=float16")
 _OPERANDS = _optional("More inputs", "*", _values, "Numbers, lists or tensors' names")
@@ -194,7 +210,7 @@ FORMS = {
         Form(
             "Change opset",
             "set_opset",
-            (Entry("Opset", "", _value, "", lambda s: str(s.model._document.opsets.get("", ""))),),
+            (Entry("Opset", "", _value, "", lambda s: str(document_of(s.model).opsets.get("", ""))),),
         ),
         Form("Fold constants", "fold_constants", (_optional("Most bytes", "max_bytes", _value, "1048576"),)),
         Form(
@@ -203,7 +219,7 @@ FORMS = {
             (
                 _NODE,
                 Entry("Parts", "parts", _value, "", lambda _: "2"),
-                _choice("Channels", lambda _: ("input", "output"), "by"),
+                _choice("Channels", ("input", "output"), "by"),
             ),
         ),
         Form("Merge equal weights", "merge_duplicate_weights"),
@@ -221,8 +237,8 @@ FORMS = {
             "Switch NCHW and NHWC",
             "set_layout",
             (
-                _choice("Tensor", lambda s: (*s.model.inputs, *s.model.outputs)),
-                _choice("Layout", lambda _: ("NHWC", "NCHW", "NWC", "NCW", "NDHWC", "NCDHW")),
+                _tensor_choice("Tensor", lambda s: (*s.model.inputs, *s.model.outputs)),
+                _choice("Layout", ("NHWC", "NCHW", "NWC", "NCW", "NDHWC", "NCDHW")),
             ),
         ),
         Form(
@@ -230,7 +246,26 @@ FORMS = {
             "to_float16",
             (
                 _optional("Keep", "keep", _names, "Nodes that stay in float32"),
-                _choice("Inputs, outputs", lambda _: ("float32", "float16"), "convert_io", "float16".__eq__),
+                _choice("Inputs, outputs", ("float32", "float16"), "convert_io", "float16".__eq__),
+            ),
+            inputs_as="inputs",
+        ),
+        Form(
+            "Quantise to int8",
+            "quantize",
+            (
+                Entry(
+                    "Samples",
+                    "samples",
+                    _samples,
+                    "A variable with batches of inputs; else ranges are found at run time",
+                    options=lambda _: tuple(notebook.sample_sets()),
+                    is_optional=True,
+                ),
+                _choice("Scales", ("per channel", "per tensor"), "per_channel", "per channel".__eq__),
+                _choice("Calibration", ("minmax", "percentile", "entropy"), "calibration"),
+                _optional("Operators", "op_types", _names, "MatMul, Gemm; else those that suit the model"),
+                _optional("Keep in float", "exclude", _names, "Nodes"),
             ),
         ),
         Form("Run nodes in float32", "run_in_float32", (Entry("Nodes", "", _names, _NODE.hint, _NODE.default),)),
@@ -249,5 +284,6 @@ FORMS = {
             "chain",
             (Entry("File", hint="decoder.onnx"), _optional("Connect", "connect", _pairs(str), "output=input, …")),
         ),
+        Form("Splice in a part", "splice", (Entry("File", hint="part.onnx, whose outputs replace their namesakes"),)),
     ),
 }

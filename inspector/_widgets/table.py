@@ -2,25 +2,23 @@
 
 from __future__ import annotations
 
-import operator
 import re
 from collections.abc import Callable, Collection, Mapping
-from numbers import Real
 from typing import TYPE_CHECKING, Any
 
 import anywidget
 import traitlets
 
+from inspector._core.errors import InspectorError
 from inspector._graph.types import shape_text
 from inspector._views.html import cell_text
-from inspector._widgets.panel import asset
+from inspector._widgets.assets import asset
+from inspector._widgets.filters import comparable, is_number, matching_rows
 
 if TYPE_CHECKING:
     import pandas as pd
 
 _LONGEST_CELL = 2000
-_TERM = re.compile(r"(\w+)(<=|>=|[:=<>])(.+)")
-_ORDERINGS = {"<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge}
 
 
 def plain_text(value: Any) -> str:
@@ -32,13 +30,9 @@ def plain_text(value: Any) -> str:
     return str(cell_text(value))
 
 
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and value == value
-
-
 def _sort_key(value: Any) -> tuple[Any, ...]:
     """Numbers by size, shapes axis by axis, and text with layer.2 before layer.10."""
-    if _is_number(value):
+    if is_number(value):
         return (0, value)
     if isinstance(value, tuple):
         return (1, [_sort_key(item) for item in value])
@@ -98,30 +92,14 @@ class Table(anywidget.AnyWidget):
 
     def _searchable(self, name: str) -> list[str]:
         if name not in self._texts:
-            self._texts[name] = [self._text(name, value).casefold() for value in self._columns[name]]
+            self._texts[name] = [comparable(self._text(name, value)) for value in self._columns[name]]
         return self._texts[name]
 
-    def _matcher(self, term: str) -> Callable[[int], bool]:
-        """`conv` looks in every column, `op:conv` in one, `op=conv` wants all of it, and `error>1e-3` compares."""
-        parts = _TERM.fullmatch(term)
-        name = parts and next((name for name in self._columns if name.casefold() == parts[1]), None)
-        if parts and name:
-            sign, wanted, values = parts[2], parts[3], self._columns[name]
-            if sign in ":=":
-                texts = self._searchable(name)
-                return (lambda row: wanted in texts[row]) if sign == ":" else (lambda row: wanted == texts[row])
-            try:
-                limit = float(wanted)
-            except ValueError:
-                return lambda row: False
-            return lambda row: _is_number(values[row]) and _ORDERINGS[sign](values[row], limit)
-        columns = [self._searchable(name) for name in self._columns]
-        return lambda row: any(term in texts[row] for texts in columns)
-
     def _arrange(self) -> None:
-        rows = list(range(len(self._labels)))
-        for term in self._query.casefold().split():
-            rows = list(filter(self._matcher(term), rows))
+        try:
+            rows, self._problem = matching_rows(self._query, self._columns, self._searchable, len(self._labels)), ""
+        except InspectorError as error:
+            rows, self._problem = [], str(error)
         if values := self._columns.get(self._sort) if self._sort else None:
             blank = {row for row in rows if values[row] is None or values[row] != values[row]}
             known = (row for row in rows if row not in blank)
@@ -166,7 +144,7 @@ class Table(anywidget.AnyWidget):
                 self._on_select(self.selected)
 
     def _is_numeric(self, name: str) -> bool:
-        return any(map(_is_number, self._columns.get(name, ())[:200]))
+        return any(map(is_number, self._columns.get(name, ())[:200]))
 
     def _send_page(self) -> None:
         size = self._page_size
@@ -194,5 +172,5 @@ class Table(anywidget.AnyWidget):
             "descending": self._descending,
             "tones": dict(self._tones),
             "selectable": self._on_select is not None,
-            "empty": "No row matches the filter." if self._labels else self._empty,
+            "empty": (self._problem or "No row matches the filter.") if self._labels else self._empty,
         }

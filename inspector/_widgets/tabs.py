@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 
 import ipywidgets
 
-from inspector._widgets.panel import Panel
+from inspector._widgets.panel import Panel, redraws_of
 
 
 class Tabs(ipywidgets.Tab):
@@ -23,6 +23,14 @@ class Tabs(ipywidgets.Tab):
     def current(self) -> str:
         return self.titles[self.selected_index or 0]
 
+    def add(self, title: str, page: Callable[[], Panel]) -> None:
+        """Put another page at the end, unless it is there already."""
+        if title not in self._pages:
+            self._pages[title] = page
+            self._slots.append(ipywidgets.VBox())
+            with self.hold_sync():
+                self.children, self.titles = tuple(self._slots), tuple(self._pages)
+
     def bring_forward(self, title: str) -> None:
         self.selected_index = self.titles.index(title)
 
@@ -31,4 +39,4 @@ class Tabs(ipywidgets.Tab):
             if title == self.current and not slot.children:
                 slot.children = (page(),)
             if slot.children and isinstance(panel := slot.children[0], Panel):
-                panel._cover(title != self.current)
+                redraws_of(panel).cover(title != self.current)

@@ -13,25 +13,25 @@ from inspector._graph.types import STRIDES_NOTE, TensorType, shape_text
 from inspector._views.html import join, note, tag
 from inspector._views.tensor import Picture, Survey, Window, distance, exact_text, is_numeric, offset_text, parse_index
 from inspector._views.tensor_plots import exact_table, paint_histogram, paint_values, statistics_table
+from inspector._widgets.actions import Actions
 from inspector._widgets.controls import Text, button, column, labelled, on_change, quietly, row, set_visible, styled
-from inspector._widgets.panel import Panel
 from inspector._widgets.plot import Plot
 
 _ZOOM_STEP = 4
 
 
 class Viewer(ipywidgets.VBox):
-    """It borrows its panel's error area and progress bar."""
+    """It uses its panel's status line for errors and progress."""
 
-    def __init__(self, panel: Panel) -> None:
+    def __init__(self, actions: Actions) -> None:
         super().__init__(_dom_classes=("oi-column", "oi-viewer"))
-        self._panel = panel
+        self._actions = actions
         self._survey: Survey
         self._picture: Picture
         self._window: Window
         self._reference = ""
         self._sliders: list[ipywidgets.IntSlider] = []
-        act = panel._guarded
+        act = actions.guarded
         self._title, self._readout, self._statistics = Text(), Text(), Text()
         self._exact = styled(Text(), "oi-exact-tables")
         self._down = labelled("Rows", ipywidgets.Dropdown(), 136)
@@ -59,7 +59,8 @@ class Viewer(ipywidgets.VBox):
 
     def explain(self, *parts: object) -> None:
         """Show these words in place of a tensor."""
-        self._panel._cancel("viewer")
+        self._actions.cancel("viewer")
+        self.remove_class("oi-outdated")
         self._title.set(*parts)
         for part in (self._controls, self._figures):
             set_visible(part, False)
@@ -71,15 +72,23 @@ class Viewer(ipywidgets.VBox):
             ours, theirs = fetch()
             if not isinstance(ours, np.ndarray | np.generic):
                 return None, f"This is not a tensor: {ours!r:.600}"
-            remark = f"No tensor of {reference} is paired with this one." if reference and theirs is None else ""
+            remark = f"No tensor of {reference} matches this one." if reference and theirs is None else ""
             if theirs is not None and (theirs.shape != ours.shape or not is_numeric(theirs)):
                 remark = f"{reference} has {TensorType.of_array(theirs)} here, so it is not drawn."
                 theirs = None
             return Survey.of(np.asarray(ours), theirs), remark
 
-        self._panel._run_task("Reading values", work, lambda found: self._show(name, reference, *found), lane="viewer")
+        self.add_class("oi-outdated")  # until the new values are there
+        self._actions.run(
+            "Reading values",
+            work,
+            lambda found: self._show(name, reference, *found),
+            lane="viewer",
+            stopped=lambda _: self.explain(tag("b", name), note("Its values were not read.")),
+        )
 
     def _show(self, name: str, reference: str, survey: Survey | None, remark: str) -> None:
+        self.remove_class("oi-outdated")
         if survey is None:
             self.explain(tag("b", name), note(remark))
             return
@@ -145,7 +154,7 @@ class Viewer(ipywidgets.VBox):
 
     def _slider(self, axis: int) -> ipywidgets.IntSlider:
         slider = labelled(f"axis {axis}", ipywidgets.IntSlider(continuous_update=False), 220)
-        on_change(slider, self._panel._guarded(lambda at: self._go(cursor=self._window.moved({axis: at}).cursor)))
+        on_change(slider, self._actions.guarded(lambda at: self._go(cursor=self._window.moved({axis: at}).cursor)))
         return slider
 
     def _describe_cursor(self) -> None:

@@ -4,110 +4,119 @@ from __future__ import annotations
 
 from functools import partial
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import ipywidgets
 
+from inspector._core.access import overlay_of
 from inspector._core.errors import InspectorError
 from inspector._edit.editor import Editor
+from inspector._graph.document import Document
+from inspector._model.access import document_of
 from inspector._model.loading import ModelLike
-from inspector._views.html import tag
 from inspector._views.overlay import as_overlay, findings_overlay
-from inspector._widgets.controls import Text, button, column, on_change, quietly, row, set_visible, styled
-from inspector._widgets.panel import Panel
+from inspector._views.picture.dot import has_graphviz
+from inspector._widgets import notebook
+from inspector._widgets.comparing import Comparer
+from inspector._widgets.controls import column
+from inspector._widgets.origin import Uses
+from inspector._widgets.panel import Panel, actions_of, redraws_of
 from inspector._widgets.saved import model_title
 from inspector._widgets.session import Session
 from inspector._widgets.tabs import Tabs
-from inspector._widgets.verdict import VERDICT_TRAITS, brief_verdict
+from inspector._widgets.toolbar import Toolbar
 
 if TYPE_CHECKING:
     from inspector._compare.result import Comparison
     from inspector._runtime.options import Runtime
+    from inspector._shadow.result import Shadow
 
-
-class _Mounted:
-    """A panel of the workbench. It is imported and made on first use, so that opening a model is quick."""
-
-    def __init__(self, module: str, kind: str) -> None:
-        self._module, self._kind = module, kind
-
-    def __get__(self, workbench: Workbench | None, _owner: type) -> Any:
-        if workbench is None:
-            return self
-        panel = self.of(workbench)
-        panel._set_free()
-        return panel
-
-    def of(self, workbench: Workbench) -> Any:
-        with workbench._session.lock:
-            if self._kind not in workbench._panels:
-                kind = getattr(import_module(f"inspector._widgets.{self._module}"), self._kind)
-                workbench._panels[self._kind] = kind(workbench._session)
-            return workbench._panels[self._kind]
-
-
-_DRAWERS = {"Open…": "file", "Inputs…": "inputs", "Save…": "save"}
+# Each panel's module and class. A panel is imported and made on first use, so that opening a model is quick.
+PANELS = {
+    "file": "source.FilePanel",
+    "inputs": "inputs.InputsPanel",
+    "save": "source.SavePanel",
+    "graph": "graph.GraphPanel",
+    "netron": "netron.NetronPanel",
+    "attributes": "attributes.AttributesPanel",
+    "verdict": "verdict_panel.VerdictPanel",
+    "measurements": "comparison.MeasurementsPanel",
+    "comparison": "comparison.ComparisonPanel",
+    "values": "values.ValuesPanel",
+    "nodes": "listings.NodesPanel",
+    "tensors": "listings.TensorsPanel",
+    "findings": "findings.FindingsPanel",
+    "surgery": "surgery.SurgeryPanel",
+    "history": "history.HistoryPanel",
+    "stepper": "stepper.StepperPanel",
+    "profile": "profile.ProfilePanel",
+    "memory": "memory.MemoryPanel",
+    "accuracy": "accuracy.AccuracyPanel",
+    "calls": "calls.CallsPanel",
+}
 _PICTURES = {"Graph": "graph", "Netron": "netron"}
 _PAGES = {
-    "Comparison": "comparison",
-    "Values": "values",
-    "Nodes": "nodes",
-    "Tensors": "tensors",
-    "Findings": "findings",
-    "Surgery": "surgery",
-    "History": "history",
-    "Stepper": "stepper",
-    "Profile": "profile",
-    "Memory": "memory",
+    "Comparison": "measurements",
+    **{title: title.lower() for title in ("Values", "Nodes", "Tensors", "Findings", "Surgery", "History")},
+    **{title: title.lower() for title in ("Stepper", "Profile", "Memory", "Accuracy")},
 }
 
 
+def _panel(session: Session, name: str) -> Any:
+    module, _, kind = PANELS[name].partition(".")
+    return session.part(getattr(import_module(f"inspector._widgets.{module}"), kind))
+
+
+def _mounted(name: str, doc: str) -> Any:
+    def panel(self: Workbench) -> Panel:
+        found = _panel(self._session, name)
+        redraws_of(found).set_free()
+        return found
+
+    return property(panel, doc=doc)
+
+
 class Workbench(Panel):
-    """The graph, the selected node's form and the other panels. Each of them also displays alone."""
+    """The graph, the selected node's form, the verdict and the other panels. `oi.explore` makes one.
+
+    Each panel is a property that also displays alone, and stays linked to the others.
+    """
 
     _needs_model = False
     _saved_parts = ("graph", "verdict")
 
-    file = _Mounted("source", "FilePanel")
-    inputs = _Mounted("inputs", "InputsPanel")
-    save = _Mounted("source", "SavePanel")
-    graph = _Mounted("graph", "GraphPanel")
-    netron = _Mounted("netron", "NetronPanel")
-    attributes = _Mounted("attributes", "AttributesPanel")
-    comparison = _Mounted("comparison", "ComparisonPanel")
-    values = _Mounted("values", "ValuesPanel")
-    nodes = _Mounted("listings", "NodesPanel")
-    tensors = _Mounted("listings", "TensorsPanel")
-    findings = _Mounted("findings", "FindingsPanel")
-    surgery = _Mounted("surgery", "SurgeryPanel")
-    history = _Mounted("history", "HistoryPanel")
-    stepper = _Mounted("stepper", "StepperPanel")
-    profile = _Mounted("profile", "ProfilePanel")
-    memory = _Mounted("memory", "MemoryPanel")
+    file = _mounted("file", "The panel that opens a file and sets its input sizes.")
+    inputs = _mounted("inputs", "The panel that chooses the inputs and the reference.")
+    save = _mounted("save", "The panel that saves the edited model.")
+    graph = _mounted("graph", "The model's graph.")
+    netron = _mounted("netron", "The model in Netron.")
+    attributes = _mounted("attributes", "The selected node's tensors, source lines and form.")
+    comparison = _mounted("comparison", "The verdict, Repair, and the errors of outputs and layers.")
+    values = _mounted("values", "The selected tensor's values.")
+    nodes = _mounted("nodes", "The table of nodes.")
+    tensors = _mounted("tensors", "The table of tensors.")
+    findings = _mounted("findings", "The findings of `oi.lint`, with their fixes.")
+    surgery = _mounted("surgery", "A form for each edit of `oi.Editor`.")
+    history = _mounted("history", "The edits so far, and how far they moved the outputs.")
+    stepper = _mounted("stepper", "A run, a few nodes at a time.")
+    profile = _mounted("profile", "The time that each node takes.")
+    memory = _mounted("memory", "The memory that a run or a training step needs.")
+    accuracy = _mounted("accuracy", "The score beside the original's, the damage per layer, and Recover.")
+    calls = _mounted("calls", "The calls of a shadow or of a decoder with a cache.")
 
     def __init__(self, session: Session) -> None:
         super().__init__(session)
-        self._panels: dict[str, Panel] = {}
         self._pages: Tabs | None = None
-        self._title, self._verdict = styled(Text(), "oi-grow", "oi-name"), Text()
-        self._toggles = {name: ipywidgets.ToggleButton(description=label) for label, name in _DRAWERS.items()}
-        for name, toggle in self._toggles.items():
-            on_change(toggle, self._guarded(partial(self._toggled, name)))
-        self._undo = button("Undo", self._guarded(lambda: session.editor.undo()))
-        self._redo = button("Redo", self._guarded(lambda: session.editor.redo()))
-        self._compare = button("Compare", self._guarded(self._start_comparing), primary=True)
-        actions = (*self._toggles.values(), self._undo, self._redo, self._verdict, self._compare)
-        self._drawer, self._main = styled(column(), "oi-drawer"), column()
-        self._set_body(styled(row(self._title, *actions), "oi-toolbar"), self._drawer, self._main)
+        self._toolbar = Toolbar(self._actions, partial(_panel, session), self._start_comparing)
+        self._main = column()
+        self._set_body(self._toolbar, self._main)
         self.add_class("oi-workbench")
-        self._open_drawer("file" if session.model is None else None)
-        self._follow(self._mount, "editor")
-        self._follow(self._show_state, "saved", *VERDICT_TRAITS)
+        self._follow(self._mount, "editor", "calls")
         self._follow(self._offer_overlays, "model")
 
     @property
     def editor(self) -> Editor | None:
-        """The editor of the open model. Edits made through it show at once."""
+        """The editor of the open model, or None. Edits made through it show at once."""
         return self._session.editor
 
     @property
@@ -122,73 +131,55 @@ class Workbench(Panel):
 
     @property
     def result(self) -> Comparison | None:
-        """The latest comparison. It is out of date where `result.model is not editor.model`."""
+        """The latest comparison, or None. It stays here when the workbench marks it as out of date."""
         return self._session.verdict and self._session.verdict.comparison
 
     def compare(self) -> Comparison:
-        """Do what the Compare button does, and wait for the result."""
-        return self._panel("comparison")._compare_now()
+        """Do what the Compare button does, wait for the result, and return it."""
+        return self._session.part(Comparer).compare_now()
 
     def show_overlay(self, values: Any, *, title: str | None = None) -> None:
-        """Colour the graph by a Series or dict by node name, or by a result."""
+        """Colour the graph by a Series or dict by node name, or by a result. `title` names it in the legend."""
         overlay = as_overlay(values, title)
         overlay.check(self._document().nodes)
-        self._session.show_overlay(title or overlay.title, overlay, lasting=not hasattr(values, "model"))
+        uses = Uses.MODEL if hasattr(values, "model") else Uses.NOTHING
+        self._session.show_overlay(title or overlay.title, overlay, self._session.now.using(uses))
 
     def close(self) -> None:
-        """Take the workbench off the page and let go of its results. Jupyter keeps a widget alive until then."""
-        is_open = self.comm is not None and hasattr(self, "_panels")
+        """Take the workbench off the page and free its results. Jupyter keeps a widget alive until then."""
+        is_open = self.comm is not None and hasattr(self, "_main")
         super().close()
         if is_open:
-            self._session.unobserve_all()
-            self._session.verdict = self._session.comparison = None
-            for panel in self._panels.values():
-                panel._cancel()
-            _close_all([vars(self), self._session._styles])
+            parts = list(self._session.parts.values())
+            self._session.close()
+            for panel in parts:
+                if isinstance(panel, Panel):
+                    actions_of(panel).cancel()
+            _close_all([vars(self), parts])
 
     def __repr__(self) -> str:
         return "<Workbench>" if self.editor is None else "<Workbench of {}: {}>".format(*model_title(self._session))
 
-    def _document(self) -> Any:
+    def _document(self) -> Document:
         if self._session.model is None:
             raise InspectorError("No model is open. Choose a file in the workbench, or give one to oi.explore.")
-        return self._session.model._document
-
-    def _panel(self, name: str) -> Any:
-        return vars(Workbench)[name].of(self)
+        return document_of(self._session.model)
 
     def _tabs(self, panels: dict[str, str]) -> Tabs:
-        return Tabs({title: partial(self._panel, name) for title, name in panels.items()})
+        return Tabs({title: partial(_panel, self._session, name) for title, name in panels.items()})
 
     def _mount(self) -> None:
         if self._session.model is not None and self._pages is None:
             self._pages = self._tabs(_PAGES)
-            upper = ipywidgets.Box((self._tabs(_PICTURES), self._panel("attributes")), _dom_classes=("oi-upper",))
-            self._main.children = (upper, self._pages)
-
-    def _toggled(self, name: str, pressed: bool) -> None:
-        self._open_drawer(name if pressed else None)
-
-    def _open_drawer(self, wanted: str | None) -> None:
-        with quietly():
-            for name, toggle in self._toggles.items():
-                toggle.value = name == wanted
-        self._drawer.children = () if wanted is None else (self._panel(wanted),)
-        set_visible(self._drawer, wanted is not None)
-
-    def _show_state(self) -> None:
-        session = self._session
-        for control in (self._toggles["inputs"], self._toggles["save"], self._compare):
-            control.disabled = session.model is None
-        self._undo.disabled = not (session.editor and session.editor.edits)
-        self._redo.disabled = not (session.editor and session.editor._undone)
-        self._verdict.set(brief_verdict(session))
-        if session.model is None:
-            self._title.set(tag("b", "No model is open"))
-            return
-        name, facts = model_title(session)
-        facts += ", not saved" * session.has_unsaved_edits
-        self._title.set(tag("b", name, title=session.model.path or name), " ", tag("span", facts, class_="oi-muted"))
+            pictures = self._tabs(_PICTURES)
+            if not has_graphviz():
+                pictures.bring_forward("Netron")
+            upper = ipywidgets.Box((pictures, _panel(self._session, "attributes")), _dom_classes=("oi-upper",))
+            self._main.children = (upper, _panel(self._session, "verdict"), self._pages.add_class("oi-pages"))
+        if self._session.calls is not None and self._pages is not None:
+            self._pages.add("Calls", partial(_panel, self._session, "calls"))
+            if self._session.verdict is None:
+                self._pages.bring_forward("Calls")
 
     def _offer_overlays(self) -> None:
         """Those that need no run. The findings panel replaces the model's own findings by those of `oi.lint`."""
@@ -198,21 +189,21 @@ class Workbench(Panel):
         if editor and editor.edits:
             from inspector._edit.diff import diff
 
-            self._session.offer_overlay("Edits", diff(editor.original, editor.model)._overlay())
+            self._session.offer_overlay("Edits", overlay_of(diff(editor.original, editor.model)))
 
     def _start_comparing(self) -> None:
         assert self._pages is not None
         if self._session.reference is None and not self._session.editor.edits:
-            self._open_drawer("inputs")
-            self._panel("inputs")._say("Choose a reference to compare with.", "info")
+            self._toolbar.open_drawer("inputs")
+            actions_of(_panel(self._session, "inputs")).status.say("Choose a reference to compare with.", "info")
             return
         self._pages.bring_forward("Comparison")
-        panel = self._panel("comparison")
-        panel._guarded(panel._start)()
+        comparer = self._session.part(Comparer)
+        comparer.actions.guarded(comparer.start)()
 
 
 def _close_all(value: object) -> None:
-    """Close the widgets that this holds, on the page or not: one left open would keep all the others alive."""
+    """Close the widgets that this holds, on the page or not. One left open would keep all the others alive."""
     if isinstance(value, ipywidgets.Widget) and value.comm is not None:
         value.close()
         _close_all(vars(value))
@@ -222,16 +213,31 @@ def _close_all(value: object) -> None:
 
 
 def explore(
-    model: ModelLike | Editor | None = None,
+    model: ModelLike | Editor | Shadow | Comparison | None = None,
     reference: Any = None,
     inputs: Any = None,
     *,
     runtime: Runtime | None = None,
 ) -> Workbench:
-    """The workbench: see the graph, edit it, compare it with `reference` on `inputs`, and repair it.
+    """Open the workbench: see the graph, edit it, compare it with a reference, and repair it.
 
-    Whatever is left out can be chosen in the workbench. Given an `Editor`, it shows and continues that one's edits.
+    Whatever is left out can be chosen in the toolbar.
+
+    Args:
+        model: A path, `ModelProto` or `Model`. Given an `Editor`, the workbench continues its edits.
+            Given a shadow, or the comparison of a decoder, it shows the calls and loads the first that departs.
+        reference: What to compare with, as for `oi.compare`.
+        inputs: The inputs of every run. None makes some up.
+        runtime: An `oi.Runtime` that says how the model is run.
+
+    Example:
+        >>> bench = oi.explore("net.onnx", module, inputs)
+        >>> bench  # as the last line of a cell
     """
-    session = Session(model, reference, inputs)
-    session.runtime = runtime
-    return Workbench(session)
+    if not any(notebook.is_of(model, "inspector._shadow.result", kind) for kind in ("Shadow", "ProgramComparison")):
+        return Workbench(Session(cast("ModelLike | Editor | None", model), reference, inputs, runtime))
+    if reference is not None or inputs is not None or runtime is not None:
+        raise InspectorError("A shadow has its own reference, inputs and runtime. Give oi.explore the shadow alone.")
+    from inspector._widgets.calls import session_for
+
+    return Workbench(session_for(model))

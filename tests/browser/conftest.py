@@ -34,3 +34,17 @@ def lab(running_lab):
     yield running_lab
     assert running_lab.outside_requests == []
     assert running_lab.page_errors == []
+
+
+@pytest.fixture
+def offline_page(lab):
+    """For a report, opened as a file with no network."""
+    context = lab.browser.new_context(offline=True)
+    page, trouble = context.new_page(), []
+    page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
+    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
+    page.on("pageerror", trouble.append)
+    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
+    yield page
+    context.close()
+    assert trouble == []

@@ -11,21 +11,8 @@ from tests.views.graphs import HOSTILE, transformer
 CULPRIT = f"/encoder/layers.4/attention/{HOSTILE}<!--<script>"
 
 
-@pytest.fixture
-def page(lab):
-    context = lab.browser.new_context(offline=True)
-    page, trouble = context.new_page(), []
-    page.on("request", lambda request: request.url.startswith("file:") or trouble.append(request.url))
-    page.on("console", lambda message: message.type == "error" and trouble.append(message.text))
-    page.on("pageerror", trouble.append)
-    page.on("dialog", lambda dialog: (trouble.append(dialog.message), dialog.dismiss()))
-    yield page
-    context.close()
-    assert trouble == []
-
-
-def test_a_report_works_offline(page, tmp_path):
-    good, bad = transformer(6), transformer(6)
+def test_a_report_works_offline(offline_page, tmp_path):
+    page, good, bad = offline_page, transformer(6), transformer(6)
     node = next(node for node in bad.graph.node if node.name == "/encoder/layers.4/attention/Softmax")
     node.name, node.attribute[0].i = CULPRIT, 1
     bad.graph.name = "</title></script><script>alert(1)</script>"

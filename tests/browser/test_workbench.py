@@ -12,72 +12,16 @@ from PIL import Image, ImageOps
 from playwright.sync_api import expect
 
 import inspector as oi
+from tests.browser.driving import expect_verdict, explore, export_segmenter, node, open_tab, press, settle, type_in
 from tests.browser.lab import ROOT
 from tests.support import parse
 from tests.widgets.driving import HOSTILE, upsampler
-
-SEGMENTER = """import torch
-
-class Segmenter(torch.nn.Module):
-    def __init__(self):
-        super().__init__()
-        self.conv = torch.nn.Conv2d(3, 8, 3, stride=4, padding=1)
-        self.up = torch.nn.Upsample(scale_factor=4, mode="bilinear")
-        self.head = torch.nn.Conv2d(8, 4, 1)
-
-    def forward(self, image):
-        return self.head(self.up(self.conv(image).relu()))
-"""
-EXPORT = """
-import warnings, torch, inspector as oi
-from segmenter import Segmenter
-
-torch.manual_seed(0)
-module, axis = Segmenter().eval(), torch.linspace(-3, 3, 48)
-image = torch.stack([torch.sin(turns * torch.hypot(axis[:, None], axis + 1)) for turns in (1, 2, 3)])[None]
-with warnings.catch_warnings(action="ignore"):
-    torch.onnx.export(module, (image,), "segmenter.onnx", input_names=["image"], output_names=["scores"], dynamo=False)
-"""
 
 
 @pytest.fixture(scope="module", autouse=True)
 def models(running_lab):
     onnx.save(upsampler(), running_lab.folder / "upsampler.onnx")
-    (running_lab.folder / "segmenter.py").write_text(SEGMENTER)
-    running_lab.run(EXPORT)
-
-
-def explore(lab, arguments, name="bench", clear=True):
-    output = lab.show(f"{name} = oi.explore({arguments})\n{name}", clear=clear)
-    expect(output.locator(".oi-toolbar")).to_be_visible()
-    return output
-
-
-def press(output, label):
-    output.get_by_role("button", name=label, exact=True).click()
-
-
-def open_tab(output, title):
-    output.get_by_role("tab", name=title, exact=True).click()
-
-
-def type_in(scope, label, text):
-    field = scope.get_by_label(label, exact=True)
-    field.fill(text)
-    field.press("Enter")
-
-
-def node(output, name):
-    return output.locator(f".og-item[data-node={json.dumps(name)}]")
-
-
-def expect_verdict(output, verdict):
-    expect(output.locator(".oi-toolbar .oi-verdict")).to_have_attribute("data-verdict", verdict)
-
-
-def settle(lab, output):
-    lab.wait_for("len(bench.comparison._tasks)", 0)
-    expect(output.locator(".oi-task:visible")).to_have_count(0)
+    export_segmenter(running_lab)
 
 
 def write_readme_picture(lab, output):
@@ -121,14 +65,15 @@ def test_changing_a_resizes_mode_flips_the_verdict_and_repair_flips_it_back(lab)
 def test_layers_plots_overlays_and_tolerance(lab):
     output = explore(lab, "'segmenter.onnx', module, image")
     lab.run("bench.editor.set_attributes('/up/Resize', mode='cubic'); bench.compare()")
-    panel = output.locator(".oi-comparison-panel")
+    panel = output.locator(".oi-measurements-panel")
     open_tab(panel, "Layers")
     panel.locator("tbody tr:visible", has_text="/conv/Conv_output_0").click()
     expect(panel.locator(".oi-viewer")).to_contain_text("/conv/Conv_output_0")
     expect(output.locator(".og-item.og-selected")).to_have_attribute("data-node", "/conv/Conv")
     settle(lab, output)
     lab.run("""
-figure, point = bench.comparison._details._depth._figure, bench.result.layers().loc["scores", ["depth", "error"]]
+figure = bench.comparison.children[-1]._details._depth._figure
+point = bench.result.layers().loc["scores", ["depth", "error"]]
 place = (figure.axes[0].transData + figure.transFigure.inverted()).transform(list(point))""")
     x, y = lab.evaluate("place.tolist()")
     plot = panel.locator(".oi-subtabs .oi-plot")
@@ -264,7 +209,7 @@ def test_long_work_shows_progress_and_is_cancelled(lab):
     press(output, "Compare")
     expect(output.get_by_role("progressbar")).to_be_visible()
     press(output, "Cancel")
-    expect(output.locator(".oi-comparison-panel").get_by_role("status")).to_contain_text("Cancelled")
+    expect(output.locator(".oi-verdict-panel").get_by_role("status")).to_contain_text("Cancelled")
     assert lab.evaluate("bench.result") is None
 
 
@@ -278,10 +223,10 @@ def test_a_hostile_name_stays_text_and_every_tab_fits_the_page(lab):
     expect(output.locator(".oi-attributes-panel")).to_contain_text(HOSTILE)
     expect(output.locator(".oi-viewer")).to_contain_text(f"</text>{HOSTILE}")
     open_tab(output, "Layers")
-    tabs = output.locator(".oi-upper + .oi-tabs")
+    tabs = output.locator(".oi-pages")
     for title in tabs.locator("> .lm-TabBar").get_by_role("tab").all_inner_texts():
         open_tab(tabs, title)
-        panel = output.locator(f".oi-{title.lower()}-panel")
+        panel = output.locator(f".oi-{title.lower().replace('comparison', 'measurements')}-panel")
         expect(panel).to_be_visible()
         if title in ("Comparison", "Values", "Nodes", "Tensors"):
             expect(panel).to_contain_text(HOSTILE)

@@ -11,6 +11,7 @@ from inspector._widgets.surgery_forms import FORMS
 from tests.edit.checks import normal, serialized
 from tests.edit.test_history import TAIL, net
 from tests.support import parse
+from tests.widgets.driving import wait
 
 # For each edit: the selected node, what is typed, and the call that it stands for.
 CASES = {
@@ -51,7 +52,7 @@ def submit(panel, method, typed):
     for control in panel._fields.children:
         control.value = typed.get(control.description, control.value)
     panel._guarded(panel._apply)()
-    panel._wait()
+    wait(panel)
     return panel._status.message
 
 
@@ -86,11 +87,11 @@ def test_a_recipe_is_saved_and_replayed_and_overwriting_is_asked_first(tmp_path)
     panel._file.value = str(tmp_path / "fix.json")
     (tmp_path / "fix.json").write_text("mine")
     panel._save(".json")
-    panel._wait()
+    wait(panel)
     assert (tmp_path / "fix.json").read_text() == "mine"
     panel._question._agree()
-    panel._wait()
+    wait(panel)
     session.editor.undo()
     panel._replay()
-    panel._wait()
+    wait(panel)
     assert session.editor.edits == (oi.Edit("remove", ("act",)),)

@@ -76,3 +76,17 @@ def test_a_model_that_cannot_run_is_reported():
     report = oi.report(model_of([("lost", "Add", "xg", "y")]), lambda x: x, np.ones(2, "f"))
     assert report.comparison.verdict == "error"
     assert (report.findings[0].severity, report.findings[0].node) == ("error", "lost")
+
+
+def test_a_report_of_an_edited_model_names_the_edits_but_not_their_weights(tmp_path):
+    proto = parse(
+        "g (float[3] x) => (float[3] y) { [mul] m = Mul (x, w)  [act] y = Elu (m) }", w=np.ones(3, np.float32)
+    )
+    editor = oi.Editor(oi.load(proto).save(tmp_path / "model.onnx"))
+    editor.set_attributes("act", alpha=0.5)
+    editor.replace_weight("w", [0.731, 0.732, 0.733])
+    report = oi.report(editor.model)
+    assert "<h1>model.onnx, after 2 edits</h1>" in report.html and "after 2 edits" in repr(report)
+    assert "alpha=0.5" in report.html and "replace_weight" in report.html and "0.731" not in report.html
+    assert [edit["method"] for edit in report.to_dict()["edits"]] == ["set_attributes", "replace_weight"]
+    assert "Edits" not in oi.report(editor.original).html.partition("<script")[0]

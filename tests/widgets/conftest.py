@@ -5,6 +5,13 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 from inspector._widgets import notebook
+from inspector._widgets.plot import Plot
+
+
+@pytest.fixture
+def no_plots(monkeypatch):
+    """Drawing takes most of a comparison's time on a tiny model."""
+    monkeypatch.setattr(Plot, "draw", lambda *_, **__: None)
 
 
 @pytest.fixture

@@ -6,6 +6,10 @@ import re
 import ipywidgets
 import numpy as np
 
+from inspector._widgets.attributes import FormView
+from inspector._widgets.panel import Panel, actions_of
+from inspector._widgets.questions import OnceButton
+from inspector._widgets.status import Status
 from tests.support import parse
 
 HOSTILE = "<img src=x onerror=alert(1)>"
@@ -34,8 +38,26 @@ def visible(widget, in_workbench=False):
             yield from visible(child, in_workbench or "oi-workbench" in widget._dom_classes)
 
 
+class FormField:
+    """One field of the attribute form, which is a single widget. It sends what form.js sends."""
+
+    def __init__(self, view, shown):
+        self.view, self.form, self.shown = view, view.form, shown
+        self.description, self.placeholder = shown["name"], shown["placeholder"]
+
+    def send(self, action, text):
+        entry = {"action": action, "text": text, "key": self.shown["key"]}
+        self.view._handle_custom_msg(entry | {key: self.form[key] for key in ("opened", "node")}, [])
+
+    value = property(lambda self: self.shown["text"], lambda self, text: self.send("set", text))
+    label = property(lambda self: next(label for label, value in self.shown["choices"] if value == self.value))
+
+
 def controls(panel, label):
-    return [widget for widget in visible(panel) if getattr(widget, "description", None) == label]
+    widgets = list(visible(panel))
+    forms = [widget for widget in widgets if isinstance(widget, FormView)]
+    widgets += [FormField(view, shown) for view in forms for shown in view.form.get("fields", ())]
+    return [widget for widget in widgets if getattr(widget, "description", None) == label]
 
 
 def control(panel, label):
@@ -43,16 +65,29 @@ def control(panel, label):
     return found
 
 
+def click(button, turn=None):
+    if isinstance(button, OnceButton):
+        button._handle_custom_msg({"turn": button.turn if turn is None else turn}, [])
+    else:
+        button.click()
+
+
+def wait(panel):
+    """Until the work of this panel, and of all that share its session, is over."""
+    while any(actions_of(part).wait() for part in [panel, *panel._session.parts.values()] if isinstance(part, Panel)):
+        pass
+
+
 def press(panel, label):
     button = control(panel, label)
     assert not button.disabled
-    button.click()
-    panel._wait()
+    click(button)
+    wait(panel)
 
 
 def enter(panel, label, value):
     control(panel, label).value = value
-    panel._wait()
+    wait(panel)
 
 
 def words(panel):
@@ -62,4 +97,7 @@ def words(panel):
 
 
 def message(panel):
-    return panel._status.message.get("text", "")
+    """The messages in the panel, and in the panels inside it."""
+    return " ".join(
+        widget.message["text"] for widget in visible(panel) if isinstance(widget, Status) and widget.message
+    )

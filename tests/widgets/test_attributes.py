@@ -1,4 +1,3 @@
-import ipywidgets
 import numpy as np
 import pytest
 from hypothesis import given
@@ -19,22 +18,19 @@ def form(model, node):
     return AttributesPanel(session)
 
 
-def field(panel, name):
-    return next(view for view in panel._form.children if view.field.name == name)
-
-
 def attributes(panel, node):
     return panel._session.model.nodes().loc[node, "attributes"]
 
 
 def test_the_form_is_made_for_the_operator():
     panel = form(upsampler(), "up")
-    assert isinstance(control(panel, "mode"), ipywidgets.Dropdown)
-    assert {label for label, _ in control(panel, "mode").options} == {"nearest", "linear", "cubic"}
+    assert {label for label, _ in control(panel, "mode").shown["choices"]} == {"nearest", "linear", "cubic"}
     assert control(panel, "nearest_mode").label == "(round_prefer_floor)"
     assert control(panel, "cubic_coeff_a").placeholder == "-0.75"
     assert control(panel, "scales").value == "1.0, 1.0, 2.0, 2.0"
-    assert "Resize the input tensor" in words(panel) and "Three interpolation modes" in words(panel)
+    assert (
+        "Resize the input tensor" in words(panel) and "Three interpolation modes" in control(panel, "mode").shown["doc"]
+    )
 
 
 def test_looking_at_nodes_edits_nothing():
@@ -50,12 +46,8 @@ def test_a_choice_applies_at_once_and_follows_undo_and_clearing():
     assert panel._session.editor.edits == (oi.Edit("set_attributes", ("up",), {"mode": "linear"}),)
     press(panel, "Undo")
     assert control(panel, "mode").value == "nearest"
-    press_in_field(panel, "mode", "×")
+    enter(panel, "mode", "")
     assert (attributes(panel, "up"), control(panel, "mode").label) == ({}, "(nearest)")
-
-
-def press_in_field(panel, name, label):
-    control(field(panel, name), label).click()
 
 
 def test_a_constant_input_is_edited_like_an_attribute():
@@ -68,7 +60,7 @@ def test_a_constant_input_is_edited_like_an_attribute():
 def test_a_bad_value_is_marked_and_changes_nothing(text, reason):
     panel = form(upsampler(), "conv")
     enter(panel, "strides", text)
-    assert reason in message(panel) and "oi-refused" in field(panel, "strides")._dom_classes
+    assert reason in message(panel) and control(panel, "strides").shown["refused"]
     assert panel._session.editor.edits == ()
     enter(panel, "dilations", "2, 2")
     assert attributes(panel, "conv") == {"pads": (1, 1, 1, 1), "dilations": (2, 2)}
@@ -88,12 +80,12 @@ def test_all_gives_every_node_of_the_operator_the_value_in_one_step():
     text = """g (float[3] x) => (float[3] y) {
         [a] p = LeakyRelu <alpha = 0.5> (x)  [b] q = LeakyRelu (p)  [c] r = LeakyRelu (q)  [d] y = Elu (r) }"""
     panel = form(parse(text), "a")
-    press_in_field(panel, "alpha", "all")
+    control(panel, "alpha").send("all", "0.5")
     assert [attributes(panel, name) for name in "abcd"] == [{"alpha": 0.5}] * 3 + [{}]
     panel._session.editor.undo()
     assert not panel._session.editor.edits
     panel._session.selected = "d"
-    assert not controls(panel, "all")
+    assert not control(panel, "alpha").shown["spread"]
 
 
 def test_a_computed_input_is_not_offered_as_a_constant():

@@ -3,7 +3,9 @@ import pytest
 import torch
 
 import inspector as oi
-from tests.widgets.driving import HOSTILE, control, controls, enter, message, press, upsampler, words
+from inspector._widgets.choices import given
+from inspector._widgets.comparison import MeasurementsPanel
+from tests.widgets.driving import HOSTILE, control, controls, enter, message, press, upsampler, wait, words
 
 IMAGE = torch.from_numpy(np.random.default_rng(1).normal(size=(1, 2, 6, 6)).astype(np.float32))
 
@@ -30,14 +32,14 @@ def test_a_mismatch_selects_the_culprit_and_colours_the_graph(bench):
     assert (result.verdict, result is bench.result, bench.selected) == ("mismatch", True, "up")
     assert bench._session.overlay == "Error" and "NaN" in bench._session.overlays
     assert " ".join(result.summary.split()) in words(bench.comparison)
-    assert bench.comparison._details._layer_table.selected == "large"
+    assert bench._session.part(MeasurementsPanel)._details._layer_table.selected == "large"
 
 
 def test_the_plots_follow_the_selection(bench):
     result = bench.compare()
     bench.selected = HOSTILE
-    bench.comparison._wait()
-    survey = bench.comparison._details._viewer._survey
+    wait(bench.comparison)
+    survey = bench._session.part(MeasurementsPanel)._details._viewer._survey
     assert np.array_equal(survey.ours, oi.run(result.model, IMAGE)["out"])
     assert np.array_equal(survey.theirs, bench._session.reference(IMAGE).detach())
 
@@ -58,8 +60,8 @@ def test_repair_is_one_step_that_can_be_undone(bench):
     ("change", "reason"),
     [
         (lambda session: session.editor.set_attributes("up", mode="cubic"), "The model has changed"),
-        (lambda session: setattr(session, "inputs", IMAGE * 2), "The inputs have changed"),
-        (lambda session: setattr(session, "reference", Upsampler()), "The reference has changed"),
+        (lambda session: session.choose("inputs", given(IMAGE * 2)), "The inputs have changed"),
+        (lambda session: session.choose("reference", given(Upsampler())), "The reference has changed"),
     ],
 )
 def test_a_result_that_no_longer_holds_is_marked_and_cannot_be_repaired(bench, change, reason):
@@ -93,7 +95,7 @@ def test_after_an_edit_the_reference_does_not_run_again_unless_a_cell_may_have_c
 
 def test_a_tolerance_judges_again(bench):
     bench.compare()
-    table = bench.comparison._details._outputs._page
+    table = bench._session.part(MeasurementsPanel)._details._outputs._page
     shown = dict(zip([column["name"] for column in table["columns"]], table["rows"][0]))
     enter(bench.comparison, "atol", shown["min atol"])
     assert bench.result.verdict == "match"
@@ -136,5 +138,5 @@ def test_a_tolerance_that_is_typed_while_the_model_runs_is_used(bench):
     with bench._session.lock:  # keeps the result from arriving
         control(panel, "Compare").click()
         control(panel, "atol").value = "100"
-    panel._wait()
+    wait(panel)
     assert bench.result.verdict == "match"

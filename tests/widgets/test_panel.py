@@ -4,14 +4,17 @@ import pytest
 
 import inspector as oi
 from inspector._core.progress import report
+from inspector._widgets.origin import Uses
 from inspector._widgets.panel import Panel
 from inspector._widgets.session import Session
-from tests.widgets.driving import HOSTILE, message, upsampler, words
+from tests.widgets.driving import HOSTILE, message, upsampler, wait, words
 
 
 @pytest.fixture
 def panel():
-    return Panel(Session(upsampler()))
+    panel = Panel(Session(upsampler()))
+    panel._set_body()
+    return panel
 
 
 def until_cancelled(started):
@@ -31,35 +34,36 @@ def test_an_error_appears_in_the_panel_until_the_next_action(panel):
 
 def test_cancel_stops_the_work_and_drops_its_result(panel):
     started, results = threading.Event(), []
-    panel._run_task("Starting", lambda: until_cancelled(started), results.append)
+    panel._actions.run("Starting", lambda: until_cancelled(started), results.append)
     started.wait()
-    assert panel._status.task == {"label": "Working", "done": 1, "total": 4}
-    panel._on_status(None, "cancel", None)
-    panel._wait()
+    assert panel._status.task == {"label": "Working", "done": 1, "total": 4, "cancellable": True}
+    panel._status._handle_custom_msg("cancel", [])
+    wait(panel)
     assert (results, message(panel), panel._status.task) == ([], "Cancelled.", {})
 
 
 def test_a_new_task_replaces_the_old_one_without_a_word(panel):
     started, results = threading.Event(), []
-    panel._run_task("Old", lambda: until_cancelled(started), results.append)
+    panel._actions.run("Old", lambda: until_cancelled(started), results.append)
     started.wait()
-    panel._run_task("New", lambda: "new", results.append)
-    panel._wait()
+    panel._actions.run("New", lambda: "new", results.append)
+    wait(panel)
     assert (results, message(panel)) == (["new"], "")
 
 
 def test_a_covered_panel_redraws_once_when_it_comes_into_sight(panel):
     seen = []
     panel._follow(lambda: seen.append(panel._session.selected), "selected")
-    panel._cover(True)
+    panel._redraws.cover(True)
     panel._session.selected = "conv"
     panel._session.selected = "up"
-    panel._cover(False)
+    panel._redraws.cover(False)
     assert seen == [None, "up"]
 
 
 def test_a_panel_waits_for_a_model():
     panel, seen = Panel(Session()), []
+    panel._set_body()
     panel._follow(lambda: seen.append(panel._session.model.inputs), "model")
     assert (words(panel), seen) == ("Open a model first.", [])
     panel._session.open(upsampler())
@@ -86,7 +90,7 @@ def test_selecting_a_tensor_selects_its_node(tensor, node):
 
 def test_an_edit_withdraws_measures_and_the_active_one_returns_when_measured_again():
     session = Session(upsampler())
-    session.offer_overlay("Mine", {"up": 1}, lasting=True)
+    session.offer_overlay("Mine", {"up": 1}, session.now.using(Uses.NOTHING))
     session.show_overlay("Time", {"up": 2})
     session.editor.set_attributes("up", mode="linear")
     assert (list(session.overlays), session.overlay) == (["Mine"], None)

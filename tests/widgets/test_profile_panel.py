@@ -1,3 +1,4 @@
+from inspector._widgets.choices import given
 from inspector._widgets.profile import ProfilePanel
 from inspector._widgets.session import Session
 from tests.runtime.test_stepper import CHAIN, X
@@ -8,7 +9,7 @@ def test_other_inputs_put_a_profile_out_of_date_and_another_reference_does_not()
     session = Session(CHAIN, inputs=X)
     panel = ProfilePanel(session)
     press(panel, "Profile")
-    session.reference = CHAIN
+    session.choose("reference", given(CHAIN))
     assert "A run takes" in words(panel) and "Out of date" not in words(panel)
-    session.inputs = -X
+    session.choose("inputs", given(-X))
     assert "The inputs have changed" in words(panel)

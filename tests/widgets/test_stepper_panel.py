@@ -1,5 +1,6 @@
 import numpy as np
 
+from inspector._widgets.choices import given
 from inspector._widgets.session import Session
 from inspector._widgets.stepper import StepperPanel
 from tests.runtime.test_stepper import CHAIN, X
@@ -15,7 +16,7 @@ def test_break_points_and_starting_over_after_a_change():
     press(panel, "Continue")
     assert "break point before 'again': 3 of 5" in words(panel)
     assert list(session.overlays["Stepper"].index) == ["neg", "scale", "root"]
-    session.inputs = X
+    session.choose("inputs", given(X))
     assert "The inputs have changed" in words(panel)
     enter(panel, "Nodes", 2)
     press(panel, "Step")
@@ -46,7 +47,7 @@ def test_after_cancel_the_panel_shows_how_far_the_run_came(monkeypatch):
 
     def stopped_after_one(_nodes):
         advance(1)
-        panel._cancel()
+        panel._actions.cancel()
         return advance(None)
 
     monkeypatch.setattr(panel.stepper, "_advance", stopped_after_one)

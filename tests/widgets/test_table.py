@@ -59,3 +59,41 @@ def test_a_selection_from_python_turns_the_page_but_is_not_a_click():
     table._handle({"sort": "n"})
     table._handle({"select": 2})
     assert clicks == [40, 47]
+
+
+TENSORS = pd.DataFrame(
+    {
+        "shape": [(2, 64, 56, 56), (64,), (2, 1000)],
+        "bytes": [1_605_632, 256, 8000],
+        "max error": [0.5, 1e-7, 1e-3],
+        "attributes": [{"strides": (2, 2)}, {"strides": (1, 1)}, {}],
+    },
+    index=["a", "b", "c"],
+)
+
+
+@pytest.mark.parametrize(
+    ("query", "kept"),
+    [
+        ("shape=(2, 64, 56, 56)", "a"),
+        ("shape=[64]", "b"),
+        ("strides=(2, 2)", "a"),
+        ("bytes>1MiB", "a"),
+        ("bytes > 7.5 KiB", "ac"),
+        ("bytes=8000", "c"),
+        ("max error>=0.1%", "ac"),
+    ],
+)
+def test_filters_take_values_as_the_table_prints_them(query, kept):
+    table = Table(TENSORS)
+    table._handle({"filter": query})
+    assert "".join(row[0] for row in table._page["rows"]) == kept
+
+
+@pytest.mark.parametrize(
+    ("query", "problem"), [("bytes>big", "needs a number"), ("size>3", "no column 'size'"), ("shape>3", "no numbers")]
+)
+def test_a_filter_that_cannot_work_says_why(query, problem):
+    table = Table(TENSORS)
+    table._handle({"filter": query})
+    assert problem in table._page["empty"] and not table._page["rows"]

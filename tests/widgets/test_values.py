@@ -3,7 +3,7 @@ import numpy as np
 from inspector._widgets.session import Session
 from inspector._widgets.values import ValuesPanel
 from tests.support import parse
-from tests.widgets.driving import control, controls, enter, message, press, words
+from tests.widgets.driving import control, controls, enter, message, press, wait, words
 
 SOURCE = "g (float[2, 3, 5] x) => (float[2, 3, 5] y) { [mul] scaled = Mul (x, w)  [log] y = Log (scaled) }"
 WEIGHT = np.arange(30, dtype=np.float32).reshape(2, 3, 5)
@@ -13,7 +13,7 @@ def showing(tensor, source=SOURCE, inputs=None, **weights):
     session = Session(parse(source, **(weights or {"w": WEIGHT})), inputs=inputs)
     session.select_tensor(tensor)
     panel = ValuesPanel(session)
-    panel._wait()
+    wait(panel)
     return panel
 
 

@@ -11,11 +11,12 @@ import pytest
 
 import inspector as oi
 from inspector._widgets.panel import Panel
-from inspector._widgets.workbench import Workbench, _Mounted
+from inspector._widgets.workbench import Workbench
 from tests.samples import SAMPLES
-from tests.widgets.driving import control, message, upsampler, visible
+from tests.widgets.driving import control, message, upsampler, visible, wait
 
-PANELS = [name for name, value in vars(Workbench).items() if isinstance(value, _Mounted)]
+PANELS = [name for name, value in vars(Workbench).items() if isinstance(value, property)]
+PANELS = [name for name in PANELS if name not in ("editor", "selected", "result")]
 
 
 @pytest.mark.parametrize("name", PANELS)
@@ -27,7 +28,7 @@ def test_each_panel_lives_through_opening_selecting_and_editing(name):
     bench.selected = "up"
     bench.editor.remove("up")
     bench.editor.undo()
-    panel._wait()
+    wait(panel)
     assert message(panel) == message(bench) == ""
 
 
@@ -94,5 +95,11 @@ def test_every_node_of_an_unusual_file_can_be_selected(name):
     for node in bench.editor.model.nodes().index:
         bench.selected = node
         assert [message(panel) for panel in panels] == [""] * len(panels)
-        assert bench.attributes._shown_for == bench.nodes._table.selected == node
+        assert bench.attributes._view.form["node"] == bench.nodes._table.selected == node
     json.dumps(ipywidgets.Widget.get_manager_state(widgets=[w for p in panels for w in visible(p)]), allow_nan=False)
+
+
+def test_the_style_sheet_is_inside_each_panel_since_colab_builds_no_other_widget():
+    bench = oi.explore(upsampler())
+    for panel in (bench, bench.nodes, bench.comparison):
+        assert any(".oi-panel" in getattr(child, "_css", "") for child in panel.children)

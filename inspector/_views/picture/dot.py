@@ -61,6 +61,14 @@ def require_graphviz() -> Any:
     return pygraphviz
 
 
+def has_graphviz() -> bool:
+    try:
+        require_graphviz()
+    except NoGraphviz:
+        return False
+    return True
+
+
 @lru_cache(maxsize=4096)
 def lay_out(shapes: tuple[Shape, ...], edges: tuple[Edge, ...], entries: int, exits: int) -> Layout:
     with _graphviz:

@@ -77,14 +77,20 @@ function trail(graph, name, seen = new Set()) {
   return null;
 }
 
-async function select(name) {
+// An open properties pane follows the selection, or it would go on showing the node before.
+async function select(name, reopen = false) {
   selected = name;
   const graphs = view.model && name !== null ? trail(view.model.modules[0], name) : null;
-  if (!graphs) return view.target?.select(null);
+  const showsProperties = view._sidebar.identifier === "node";
+  if (!graphs) {
+    if (showsProperties) view._sidebar.close();
+    return view.target?.select(null);
+  }
   const node = graphs.pop();
   if (view.activeTarget !== graphs.at(-1)) {
     await view._updateTarget(view.model, graphs.reverse().map((target) => ({ target, signature: null })));
   }
+  if (showsProperties || reopen) view.showNodeProperties(node);
   view.target?.scrollTo(view.target.select([node]), "instant");
 }
 
@@ -93,8 +99,10 @@ const actions = {
   theme: ({ dark }) => darkRules.forEach((rule) => (rule.media.mediaText = dark ? "all" : "not all")),
   select: ({ node }) => node !== selected && select(node),
   async open({ bytes, node, revision }) {
+    const reopen = view._sidebar.identifier === "node";
+    view._sidebar.close();
     await open(bytes);
-    await select(node);
+    await select(node, reopen);
     tell({ kind: "opened", revision });
   },
 };

@@ -4,7 +4,7 @@ function render({ model, el }) {
   const view = Math.random();
   const frame = Object.assign(document.createElement("iframe"), { className: "oi-netron", title: "Netron" });
   frame.sandbox = "allow-scripts allow-downloads";
-  frame.style.cssText = "display:block;box-sizing:border-box;width:100%;height:var(--og-height,600px);border:1px solid var(--jp-border-color2)";
+  frame.style.cssText = "display:block;box-sizing:border-box;width:100%;height:var(--og-height,600px);border:var(--oi-line)";
   el.append(frame);
   const post = (message) => frame.contentWindow?.postMessage(message, "*");
   let sources = null;
@@ -12,7 +12,7 @@ function render({ model, el }) {
   let revision = null; // of the model that was asked for
   let inSight = false;
 
-  const theme = () => post({ kind: "theme", dark: document.body.dataset.jpThemeLight === "false" });
+  const theme = () => post({ kind: "theme", dark: getComputedStyle(frame).colorScheme === "dark" });
   const update = () => {
     if (!inSight) return;
     if (state === "empty") {
@@ -50,7 +50,7 @@ function render({ model, el }) {
   const sight = new IntersectionObserver((entries) => ((inSight = entries.at(-1).isIntersecting), update()));
   const themes = new MutationObserver(theme);
   sight.observe(frame);
-  themes.observe(document.body, { attributeFilter: ["data-jp-theme-light"] });
+  themes.observe(document.body, { attributeFilter: ["data-jp-theme-light", "class"] });
   addEventListener("message", fromFrame);
   model.on("msg:custom", fromPython);
   model.on("change:revision change:selected", update);

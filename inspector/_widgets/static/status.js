@@ -15,8 +15,9 @@ function render({ model, el }) {
   el.append(task, message);
 
   function showTask() {
-    const { label: text, done, total } = model.get("task");
+    const { label: text, done, total, cancellable } = model.get("task");
     task.hidden = !text;
+    cancel.hidden = !cancellable;
     label.textContent = total ? `${text} (${done.toLocaleString()} of ${total.toLocaleString()})` : `${text ?? ""}…`;
     if (total) bar.value = done / total;
     else bar.removeAttribute("value");

@@ -9,7 +9,7 @@ function element(name, className = "", text = "") {
 function render({ model, el }) {
   el.classList.add("oi-table", "mathjax_ignore");
   const filter = Object.assign(element("input"), { type: "search", placeholder: "Filter", ariaLabel: "Filter rows" });
-  filter.title = "Words look in every column. column:text looks in one, column=text matches all of it, column>5 compares.";
+  filter.title = "Words look in every column. column:text looks in one, column=text matches all of it, column>5 or bytes>1MiB compares.";
   const count = element("span", "oi-count");
   const previous = Object.assign(element("button", "oi-small", "‹"), { ariaLabel: "Previous page" });
   const next = Object.assign(element("button", "oi-small", "›"), { ariaLabel: "Next page" });

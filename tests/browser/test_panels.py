@@ -1,0 +1,102 @@
+"""The Calls and Accuracy panels, the choice of runtime, and their reports."""
+
+import re
+
+import onnx
+import pytest
+from playwright.sync_api import expect
+
+from tests.browser.driving import expect_verdict, explore, open_tab, press, settle
+from tests.support import parse
+
+SHADOW = """
+import pathlib, inspector as oi
+from tests.shadow.cases import only_the_first_token_is_right
+pathlib.Path("decoder").mkdir(exist_ok=True)
+case = only_the_first_token_is_right.build(pathlib.Path("decoder"))
+with oi.shadow(case.files) as shadow:
+    case.program()
+"""
+QUANTISED = """
+import pathlib, inspector as oi
+from tests.accuracy import networks as _networks
+_float = _networks.uneven_weights()
+_networks.quantized(_float, pathlib.Path(), _networks.SAMPLES)
+pairs = [(sample, _networks.run(_float, sample)[0].argmax(1)) for sample in _networks.SAMPLES]
+def accuracy(outputs, label):
+    return (outputs[0].argmax(1) == label).mean()
+"""
+
+
+def open_report(lab, page, arguments):
+    lab.run(f"oi.report({arguments}).save('report.html')")
+    page.goto((lab.folder / "report.html").as_uri())
+    return page.locator("body")
+
+
+def test_a_shadows_calls_are_plotted_marked_loaded_and_reported(lab, offline_page):
+    lab.run(SHADOW)
+    output = explore(lab, "shadow")
+    calls = output.locator(".oi-calls-panel")
+    expect_verdict(output, "mismatch")
+    expect(calls).to_contain_text("Call 0 is the first that departs")
+    expect(calls.locator(".oi-plot svg")).to_contain_text("relative error")
+    tokens = lab.evaluate("[str(side[0].id) for side in (shadow.token.reference, shadow.token.model)]")
+    expect(calls.locator(".oi-texts mark")).to_have_text(tokens)
+    calls.locator("tbody tr", has=lab.page.locator("td:first-child", has_text=re.compile("^3$"))).click()
+    expect(output.locator(".oi-verdict-panel")).to_contain_text("call 3 alone")
+    settle(lab, output)
+
+    report = open_report(lab, offline_page, "shadow")
+    expect(report.get_by_role("heading", name="Calls", exact=True)).to_be_visible()
+    expect(report).to_contain_text("cause: state")
+
+
+def test_accuracy_is_evaluated_drawn_recovered_undone_and_reported(lab, offline_page):
+    lab.run(QUANTISED)
+    output = explore(lab, "'int8.onnx', 'float.onnx'")
+    open_tab(output, "Accuracy")
+    panel = output.locator(".oi-accuracy-panel")
+    panel.get_by_label("Samples").select_option("pairs")
+    panel.get_by_label("Metric").select_option("accuracy")
+    press(panel, "Evaluate")
+    worst = panel.locator(".oi-table tbody tr").first
+    expect(worst).to_contain_text(re.compile("down.*weight channels"))
+    expect(output.locator(".og-legend")).to_contain_text("damage")
+    worst.click()
+    expect(output.locator(".og-item.og-selected")).to_have_attribute("data-node", "down")
+    before = lab.evaluate("bench.accuracy.result.drop")
+    assert before > 0.05
+
+    panel.get_by_label("Allowed drop").fill("0.03")
+    press(panel, "Recover")
+    expect(panel).to_contain_text("Found a model within the allowed drop of 0.03")
+    assert lab.evaluate("bench.accuracy.result.model is bench.editor.model and bench.accuracy.result.drop <= 0.03")
+    press(panel, "Undo recovery")
+    expect(panel).not_to_contain_text("Found a model")
+    settle(lab, output)
+    assert lab.evaluate("(bench.editor.edits, bench.accuracy.result.drop)") == ((), before)
+    expect(panel.locator(".oi-stale")).to_have_count(0)
+
+    report = open_report(lab, offline_page, "bench.accuracy.result")
+    expect(report).to_contain_text(f"a drop of {before:.3g}")
+    expect(report.get_by_role("heading", name="Evaluation")).to_be_visible()
+
+
+def test_the_toolbar_chooses_the_runtime_and_a_report_names_the_edits(lab, offline_page):
+    pytest.importorskip("cv2")
+    onnx.save(parse("g (float[1, 3] x) => (float[1, 3] y) { [soft] y = Softplus (x) }"), lab.folder / "soft.onnx")
+    lab.run("import torch, inspector as oi")
+    output = explore(lab, "'soft.onnx', torch.nn.Softplus(), torch.tensor([[1.0, 50, 200]])")
+    press(output, "Compare")
+    expect_verdict(output, "match")
+    output.get_by_label("Runtime").select_option("OpenCV")
+    expect(output.locator(".oi-stale")).to_contain_text("The runtime has changed")
+    press(output, "Compare")
+    expect_verdict(output, "nonfinite")  # OpenCV's Softplus overflows
+    settle(lab, output)
+    lab.run("bench.editor.rename('y', 'scores'); bench.compare()")
+
+    report = open_report(lab, offline_page, "bench.editor.model, results=[bench.result]")
+    expect(report.locator("h1")).to_contain_text("soft.onnx, after 1 edit")
+    expect(report).to_contain_text("This report is about the edited model")
