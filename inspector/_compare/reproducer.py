@@ -92,13 +92,11 @@ def _failing_part(
 ) -> tuple[Sequence[Node], dict[str, np.ndarray]]:
     """From the culprit to the first tensor whose right values are known, and that fails to have them."""
     capture, culprit = evidence.capture, explanation.culprit
-    if (
-        explanation.cause == "runtime" and culprit
-    ):  # a pass needs its whole pattern, and no twin shows how far that goes
+    if explanation.cause == "runtime" and culprit:  # a pass needs its whole pattern
         return capture.graph.upstream(culprit.outputs), {culprit.outputs[0]: capture.values[culprit.outputs[0]]}
     after = {culprit, *capture.graph.downstream(culprit.outputs)} if culprit else set(capture.graph.nodes)
     known = {name: evidence.expected[name] for name, r in reports.items() if r.failed and name in evidence.expected}
-    known |= {**_first_twin_after(evidence, after), **explanation.witness}
+    known |= {**_first_paired_after(evidence, after), **explanation.witness}
     names = [name for name in known if capture.graph.producers.get(name) in after]
     for name in sorted(names, key=lambda name: capture.positions[capture.graph.producers[name]]):
         ours, theirs = capture.values.get(name), np.array(known[name])
@@ -116,7 +114,7 @@ def _failing_part(
     return [capture.failed or culprit or explanation.suspects[0]], {}
 
 
-def _first_twin_after(evidence: Evidence, after: set[Node]) -> Mapping[str, np.ndarray]:
+def _first_paired_after(evidence: Evidence, after: set[Node]) -> Mapping[str, np.ndarray]:
     """A tensor with NaN in some places is known by the rest."""
     capture = evidence.capture
     for node in sorted(after, key=capture.positions.__getitem__)[:24]:

@@ -12,6 +12,7 @@ from inspector._compare.align.pairing import Pairing
 from inspector._compare.align.quantizers import Quantizer, quantizers
 from inspector._compare.align.suspects import find_suspects, suspect_of, vouched_nodes
 from inspector._compare.experiments import Experiment
+from inspector._compare.measure.distance import is_numeric, relative_error
 from inspector._compare.measure.evidence import Evidence
 from inspector._compare.measure.jitter import MeasuredNoise
 from inspector._compare.measure.judging import judged, judged_output, runtime_precision
@@ -21,6 +22,7 @@ from inspector._compare.operators import QUANTIZED_OPS
 from inspector._compare.references.kinds import ModelReference
 from inspector._compare.search.search import Search
 from inspector._compare.search.trials import Trials, VerifiedFix
+from inspector._runtime.arithmetic import arithmetic
 from inspector._runtime.execute import Execution
 from inspector._runtime.options import is_plain, plain_runtime
 
@@ -47,8 +49,33 @@ class Assessment:
         if (deployed := self.evidence.deployed) is None:
             return None
         if (True, tolerance) not in self._reports:
-            self._reports[True, tolerance] = self.other_run(deployed, tolerance)
+            reports = self.other_run(deployed, tolerance)
+            is_open = not tolerance.given and not any(report.failed for report in reports.values())
+            self._reports[True, tolerance] = reports | (self._hidden_by_rounding(deployed) if is_open else {})
         return self._reports[True, tolerance]
+
+    @cached_property
+    def in_float32(self) -> "Assessment | None":
+        """For a runtime that computes in less than float32, and has a setting that turns that off."""
+        runtime = self.evidence.setup.runtime
+        narrow = arithmetic(runtime, self.evidence.model._document)
+        if not (runtime and narrow and narrow.full_precision):
+            return None
+        wide = replace(runtime, **narrow.full_precision)
+        return None if wide == runtime else Assessment(self.evidence.on_runtime(wide))
+
+    def _hidden_by_rounding(self, deployed: Execution) -> Reports:
+        """A narrow type's tolerance would excuse a fault. Float32 shows it, and the real run must then share it."""
+        if self.in_float32 is None or (wide := self.in_float32.evidence.deployed) is None or wide.failure:
+            return {}
+        ours, theirs, found = self.evidence.arrays(deployed), self.evidence.arrays(wide), {}
+        for name, report in (self.in_float32.as_deployed(Tolerance()) or {}).items():
+            if report.failed and is_numeric(ours[name]) and ours[name].shape == theirs[name].shape:
+                left, before = (
+                    relative_error(ours[name], each.get(name, ours[name])) for each in (theirs, self.expected)
+                )
+                found |= {name: report} if left < _MOST_LEFT * before else {}
+        return found
 
     def other_run(self, execution: Execution, tolerance: Tolerance) -> Reports:
         """For a run of the same graph with other settings, or on another runtime."""

@@ -140,9 +140,7 @@ class Runner:
             return
         report("Running the model")
         feeds = {name: self.given[name] for name in names}
-        # A session remembers where its random numbers had got to.
-        is_random = any(draws(node) or node.op == "Dropout" for node in self.document.nodes.values())
-        flags = {"frugal": frugal, "reuse": not (frugal or is_random or self.runtime.memory_limit)}
+        flags = {"frugal": frugal, "reuse": not frugal and can_reuse_session(self.document, self.runtime)}
         try:
             reply = self._ask(pack_whole(self.document), feeds, list(self._keep or ()), **flags)
         except Killed as error:
@@ -420,6 +418,11 @@ class Runner:
                 if isinstance(error, TimedOut) and left > allowed / 2:
                     self.failure = self._blame(self.nodes[self.position], what, FailureKind.TIMED_OUT)
                 return
+
+
+def can_reuse_session(document: Document, runtime: Runtime) -> bool:
+    """A session remembers where its random numbers had got to, and takes memory that a limit must not count."""
+    return not (runtime.memory_limit or any(draws(node) or node.op == "Dropout" for node in document.nodes.values()))
 
 
 def _is_constant(node: Node | None) -> bool:

@@ -2,16 +2,16 @@
 
 import threading
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from typing import Any, NamedTuple
 
 from inspector._graph.document import Document
 from inspector._runtime.backends.protocol import FailureKind
-from inspector._runtime.execute import Execution, execute
+from inspector._runtime.execute import Execution, can_reuse_session, execute
 from inspector._runtime.failure import Failure
 from inspector._runtime.options import Runtime, resolved, title
-from inspector._runtime.process import Clock, Connection, RunFailed, complaint_from
+from inspector._runtime.process import Clock, Connection, RunFailed, ask, complaint_from
 from inspector._runtime.segments import pack_whole
 
 _RELEASE_SECONDS = 30  # to free a session, at most
@@ -53,14 +53,8 @@ class OpenModel:
 
     def attempt(self, feeds: Mapping[str, Any], keep: Iterable[str] | None = None) -> Execution:
         """As `run`, but exactly one run: a failure holds only what the runtime said, and names no node."""
-        try:
-            reply = self._ask(feeds, list(self.document.graph.output_names if keep is None else keep), 1)
-        except RunFailed as error:
-            return Execution({}, Failure(None, str(error), kind=error.complaint.kind))
-        if "refusal" not in reply:
-            return Execution(reply["values"])
-        refusal = complaint_from(reply["refusal"])
-        return Execution(reply["values"], notes=(reply["note"],), refusal=refusal.message, refusal_kind=refusal.kind)
+        outputs = list(self.document.graph.output_names if keep is None else keep)
+        return _execution(lambda: self._ask(feeds, outputs, 1))
 
     def timings(self, feeds: Mapping[str, Any], *, runs: int = 5, warmup: int = 1) -> list[Timing]:
         """The time of each run, measured in the worker, so without loading and sending. Raises if the model fails."""
@@ -93,3 +87,25 @@ class OpenModel:
                 return self._connection.ask({"held": True, "feeds": fed, "outputs": outputs, "repeats": repeats}, clock)
             finally:
                 self._packed.check_unchanged()
+
+
+def attempt(document: Document, feeds: Mapping[str, Any], runtime: Runtime) -> Execution:
+    """As `OpenModel.attempt`. The worker keeps the model for a few seconds, in case that more samples follow."""
+    packed, fed = pack_whole(document), {name: feeds[name] for name in document.graph.input_names}
+    flags = {"frugal": False, "reuse": can_reuse_session(document, runtime)}
+    request = packed.request(runtime, fed, list(document.graph.output_names), **flags)
+    try:
+        return _execution(lambda: ask(request, runtime, Clock(runtime.timeout)))
+    finally:
+        packed.check_unchanged()
+
+
+def _execution(run: Callable[[], dict[str, Any]]) -> Execution:
+    try:
+        reply = run()
+    except RunFailed as error:
+        return Execution({}, Failure(None, str(error), kind=error.complaint.kind))
+    if "refusal" not in reply:
+        return Execution(reply["values"])
+    refusal = complaint_from(reply["refusal"])
+    return Execution(reply["values"], notes=(reply["note"],), refusal=refusal.message, refusal_kind=refusal.kind)

@@ -144,11 +144,36 @@ def test_low_precision_is_not_called_a_wrong_fusion():
     assert "computes in bfloat16" in result.findings[0].message and "wrong" not in result.findings[0].message
 
 
-@pytest.mark.skipif(not find_spec("openvino"), reason="openvino is not installed")
-def test_the_setting_for_float32_is_tried_before_it_is_advised():
-    result = compared(ROUNDS, oi.Runtime(backend="openvino", config={"INFERENCE_PRECISION_HINT": "bf16"}))
-    if result.verdict == "match":
-        pytest.skip("this CPU has no bfloat16")
+@pytest.fixture
+def bfloat16():
+    runtime = oi.Runtime(backend="openvino", config={"INFERENCE_PRECISION_HINT": "bf16"})
+    if not find_spec("openvino") or "bfloat16" not in compared(NET, runtime).summary:
+        pytest.skip("needs openvino, and a CPU with bfloat16")
+    return runtime
+
+
+def test_a_fault_that_is_within_the_tolerance_of_bfloat16_is_still_found(bfloat16):
+    pool = "AveragePool <kernel_shape = [3], strides = [2], pads = [1, 1], ceil_mode = 1, count_include_pad = 1>"
+    model = parse(
+        f"g (float[1, 1, 64] x) => (float[1, 1, 33] y) {{ [pool] p = {pool} (x)  y = Mul(p, w) }}",
+        w=np.float32([1] * 32 + [0.1]),  # only the last window is wrong
+        opset=19,
+    )
+    x = np.ones((1, 1, 64), "f")
+    assert np.abs(oi.run(model, x, runtime=bfloat16)["y"] - oi.run(model, x)["y"]).max() < 0.02
+    result = compared(model, bfloat16, x)
+    assert (result.verdict, result.cause, result.culprit) == ("mismatch", "runtime", "pool")
+    assert oi.repair(result).fixed
+
+
+def test_a_resize_of_any_size_is_worked_around_in_bfloat16(bfloat16):
+    resize = 'Resize <mode = "linear", antialias = 1, exclude_outside = 1> (x, "", "", sizes)'
+    model = parse(f"g (float[1, 1, 2, w] x) => (float[1, 1, 2, 224] y) {{ y = {resize} }}", sizes=[1, 1, 2, 224])
+    assert oi.repair(compared(model, bfloat16, np.random.default_rng(0).random((1, 1, 2, 1000), "f"))).fixed
+
+
+def test_the_setting_for_float32_is_tried_before_it_is_advised(bfloat16):
+    result = compared(ROUNDS, bfloat16)
     assert (result.cause, result.culprit) == ("runtime", "mod")
     assert f"With config={FLOAT32} in oi.Runtime, the outputs match" in result.summary
     assert compared(ROUNDS, oi.Runtime(backend="openvino", config=FLOAT32), atol=1e-3).verdict == "match"

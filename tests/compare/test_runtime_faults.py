@@ -124,13 +124,17 @@ def test_pooling_forms_hold_at_every_size(data):
     assert forms_agree(proto, *(normal(1, 2, width) for width in (7, 8, 9)))
 
 
-@pytest.mark.parametrize("mode", ["linear", "cubic"])
-@pytest.mark.parametrize(
-    "options", ["antialias = 1, exclude_outside = 1", 'coordinate_transformation_mode = "align_corners"']
-)
-def test_a_resize_as_matmuls_holds_at_every_size(mode, options):
-    resize = f'Resize <mode = "{mode}", {options}> (x, "", "", sizes)'
-    proto = parse(f"g (float[1, 2, h, w] x) => (float[1, 2, 5, 6] y) {{ [tested] y = {resize} }}", sizes=[1, 2, 5, 6])
+@settings(max_examples=16, deadline=None, derandomize=True)
+@given(st.data())
+def test_a_resize_as_matmuls_holds_at_every_size(data):
+    mode, exclude = data.draw(st.sampled_from(["linear", "cubic"])), data.draw(st.integers(0, 1))
+    places = ["half_pixel", "half_pixel_symmetric", "pytorch_half_pixel", "align_corners", "asymmetric"]
+    place, antialias = data.draw(st.sampled_from(places)), data.draw(st.integers(0, 1))
+    options = f'mode = "{mode}", coordinate_transformation_mode = "{place}"'
+    options += f", antialias = {antialias}, exclude_outside = {exclude * (antialias or mode == 'cubic')}"
+    inputs, weight = data.draw(st.sampled_from([('"", w', [1, 2, 5, 6]), ("w", np.float32([1, 1, 0.5, 1.5]))]))
+    node = f'[tested] y = Resize <{options}> (x, "", {inputs})'
+    proto = parse(f"g (float[1, 2, h, v] x) => (float[1, 2, a, b] y) {{ {node} }}", w=weight, opset=19)
     assert forms_agree(proto, normal(1, 2, 13, 14), normal(1, 2, 4, 19))
 
 

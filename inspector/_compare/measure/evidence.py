@@ -19,7 +19,7 @@ from inspector._model.model import Model
 from inspector._runtime.backends.protocol import FailureKind
 from inspector._runtime.execute import Execution, execute
 from inspector._runtime.memory import Memory, budget_for
-from inspector._runtime.open_model import OpenModel
+from inspector._runtime.open_model import attempt
 from inspector._runtime.options import Runtime, is_plain, plain_runtime, resolved
 from inspector._runtime.store import ValueStore
 
@@ -86,6 +86,13 @@ class Evidence:
         """The same run of the model, against another run of the reference."""
         return Evidence(self.model, self.setup, self.sample, run, deep=False, written=self.written)
 
+    def on_runtime(self, runtime: Runtime) -> "Evidence":
+        """The same runs as written, with another runtime to deploy on."""
+        setup = replace(self.setup, runtime=runtime)
+        other = Evidence(self.model, setup, self.sample, self.run, deep=self.deep, written=self.written)
+        other._capture = self._capture
+        return other
+
     def probe(self, feeds: Mapping[str, np.ndarray], *, deep: bool = False) -> "Evidence | None":
         """Both sides on other inputs. None where the reference does not take them."""
         try:
@@ -134,10 +141,10 @@ class Evidence:
 
     @cached_property
     def _elsewhere(self) -> Execution:
-        with OpenModel(self.model._document, self.setup.runtime) as opened:
-            execution = opened.attempt(self.sample.feeds)
+        runtime = resolved(self.setup.runtime, optimize=True)
+        execution = attempt(self.model._document, self.sample.feeds, runtime)
         # The worker may have lowered the file's versions. Another environment is asked about the file as it is.
-        return execution.as_refused() if opened.runtime.python else execution
+        return execution.as_refused() if runtime.python else execution
 
     @property
     def runs(self) -> bool:

@@ -172,22 +172,22 @@ class Bench:
         other.judge = replace(self.judge, relative=relative)
         return other
 
-    def in_float32(self) -> "Bench":
-        """On the runtime with its setting for full precision."""
-        other, narrow = copy(self), self.narrow
-        other.runtime = replace(self.runtime, **((narrow and narrow.full_precision) or {}))
+    def in_float32(self, judge: Judge) -> "Bench | None":
+        """With the setting for full precision. None if the runtime needs none, or has none."""
+        if not ((narrow := self.narrow) and narrow.full_precision):
+            return None
+        other = copy(self)
+        other.runtime, other.judge = replace(self.runtime, **narrow.full_precision), judge
         return other
 
     def whole(self) -> Part:
         return Part(self.document, self.feeds, tuple(self.graph.ordered))
 
-    def is_right_in_float32(self, part: Part) -> bool | None:
-        """None if the runtime computes in float32 anyway, or has no setting for it."""
-        if not (self.narrow and self.narrow.full_precision):
-            return None
-        values, failure = self.in_float32().run(part)
+    def runs_rightly(self) -> bool:
+        """The test of whether precision is the cause, for a bench in float32."""
+        values, failure = self.run(self.whole())
         is_right = not failure and not any(self.is_wrong(name, value) for name, value in values.items())
-        self._log("precision", part, " in float32", values, is_right)
+        self._log("precision", self.whole(), " in float32", values, is_right)
         return is_right
 
     def run(self, part: Part) -> tuple[Mapping[str, Any], Failure | None]:

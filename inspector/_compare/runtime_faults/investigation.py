@@ -35,8 +35,9 @@ class Standard:
     """What the runtime is held to."""
 
     precision: Precision  # of the model's own types
-    output_is_wrong: Callable[[str, Any], bool]
     passes_by_default: bool  # only a tolerance that the user gave makes the outputs wrong
+    output_is_wrong: Callable[[str, Any], bool]
+    output_is_wrong_in_float32: Callable[[str, Any], bool]
 
 
 @dataclass(frozen=True)
@@ -80,9 +81,10 @@ def investigate(
     bench = Bench(model, feeds, runtime, Judge(standard.precision.relative, standard.output_is_wrong), memory=memory)
     if obstacle := _obstacle(bench, failure):
         return Investigation(bench, failure, obstacle)
-    in_float32 = bench.is_right_in_float32(bench.whole())
+    wide = bench.in_float32(Judge(standard.precision.relative, standard.output_is_wrong_in_float32))
+    in_float32 = wide.runs_rightly() if wide else None
     # A fault that is no matter of precision is easier to see without that noise.
-    searched = bench.in_float32() if in_float32 is False else bench.with_judge(_precision(bench, standard).relative)
+    searched = wide if wide and not in_float32 else bench.with_judge(_precision(bench, standard).relative)
     if not failure:
         searched = _sharpened(searched, _precision(searched, standard), deployed)
     if standard.passes_by_default and (searched.narrow or not _sees_error(searched, deployed)):

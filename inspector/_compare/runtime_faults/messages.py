@@ -141,6 +141,8 @@ def _remedy(defect: Defect) -> str:
         return f"It can be written as {defect.workaround.description}."
     if defect.fault.kind == "rounding":
         return ""
+    if defect.culprit is not defect.fault.node and defect.fault.node.bodies:
+        return "Nodes inside an If, a Loop or a Scan are not rewritten."
     if near := defect.approximation:
         edits = ", ".join(f"editor.{edit!r}" for edit in near.edits if edit.method == "set_attributes")
         return (
@@ -156,6 +158,8 @@ def _outlook(found: Investigation) -> str:
     if found.mended:
         those = "each of these nodes" if len(found.defects) > 1 else "it"
         return f"With {those} rewritten, the outputs match on this runtime. oi.repair(result) makes that change."
+    if all(defect.workaround for defect in found.defects):
+        return "But with that change the outputs still do not match on this runtime."
     partly = f" oi.repair(result) works around {sum(bool(each.workaround) for each in found.defects):,} of them."
     if not found.complete:
         return (

@@ -1,6 +1,7 @@
 """The graph is right, and the runtime that it is deployed on gets it wrong or refuses it."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from inspector._compare.diagnose.case import Case
@@ -10,6 +11,7 @@ from inspector._compare.measure.outputs import as_array
 from inspector._compare.measure.tolerance import Tolerance
 from inspector._compare.runtime_faults import messages
 from inspector._compare.runtime_faults.investigation import Investigation, Standard, investigate
+from inspector._compare.verdict import Assessment
 from inspector._graph.graph import Node
 from inspector._runtime.execute import Execution
 from inspector._runtime.options import is_plain, resolved
@@ -44,17 +46,18 @@ def test(case: Case) -> Proof | None:
 
 
 def _standard(case: Case) -> Standard:
-    """The outputs are judged as the verdict judged them."""
-    evidence, assessment = case.evidence, case.assessment
+    assessment = case.assessment
+    passes = not any(report.failed for report in (assessment.as_deployed(Tolerance()) or {}).values())
+    judges = (partial(_is_wrong, each, case.given) for each in (assessment, assessment.in_float32 or assessment))
+    return Standard(case.evidence.noise.narrowest, passes, *judges)
 
-    def output_is_wrong(name: str, value: Any) -> bool:
-        expected = assessment.expected.get(name)
-        if not judged_output(evidence, name, as_array(value), expected, case.given).failed:
-            return False
-        return assessment.other_run(Execution({**evidence.written.values, name: value}), case.given)[name].failed
 
-    by_default = assessment.as_deployed(Tolerance()) or {}
-    return Standard(evidence.noise.narrowest, output_is_wrong, not any(each.failed for each in by_default.values()))
+def _is_wrong(assessment: Assessment, tolerance: Tolerance, output: str, value: Any) -> bool:
+    """As the verdict would judge it. The quick test comes first."""
+    evidence = assessment.evidence
+    if not judged_output(evidence, output, as_array(value), assessment.expected.get(output), tolerance).failed:
+        return False
+    return assessment.other_run(Execution({**evidence.written.values, output: value}), tolerance)[output].failed
 
 
 def explain(case: Case, proof: RuntimeFault) -> str:
