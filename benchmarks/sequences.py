@@ -1,8 +1,8 @@
 """Shadowing real models: verdicts on healthy and spoiled files, time, and memory.
 
-python -m benchmarks.sequences FOLDER [real | speed | memory | large ...]
+python -m benchmarks.sequences FOLDER [PART...]
 
-Models that are not in the folder are downloaded and exported first. It needs onnxruntime-genai and silero-vad.
+The parts are in PARTS. Models that are not in the folder are downloaded and exported first. It needs onnxruntime-genai and silero-vad.
 """
 
 import importlib.util
@@ -10,6 +10,7 @@ import io
 import sys
 import threading
 from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from tests.shadow.cases._sequence import export_genai, export_seq2seq, greedy, p
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ONE_THREAD = oi.Runtime(threads=1)
 DECODER_FILES = ("decoder_model.onnx", "decoder_with_past_model.onnx")
+TONE = np.sin(np.arange(32000) * np.linspace(0.05, 0.2, 32000)).astype(np.float32)
 
 
 def smollm(folder, precision):
@@ -63,8 +65,8 @@ class Detector(torch.nn.Module):
         return self.net(input, state)
 
 
-def real_programs(folder):
-    """A name, files, a program, a tokenizer, and a function that plants a fault and returns the node."""
+def smollm_in_float32(folder):
+    """Files, a program, a tokenizer, and a function that plants a fault and returns the node."""
     module, tokenizer, prompt, path = smollm(folder, "fp32")
 
     def short_window(editor):
@@ -72,28 +74,29 @@ def real_programs(folder):
         editor.set_attributes(node, local_window_size=prompt["input_ids"].shape[1] + 3)
         return node
 
-    yield "SmolLM2 float32", {module: [path]}, greedy(module, prompt, 12), tokenizer, short_window
-    yield "SmolLM2 int4", {module: [smollm(folder, "int4")[3]]}, greedy(module, prompt, 12), tokenizer, None
+    return {module: [path]}, greedy(module, prompt, 12), tokenizer, short_window
 
+
+def smollm_in_int4(folder):
+    module, tokenizer, prompt, path = smollm(folder, "int4")
+    return {module: [path]}, greedy(module, prompt, 12), tokenizer, None
+
+
+def whisper(folder):
     def reversed_cache(editor):
         node = editor.model.tensors().loc["present.2.decoder.value", "producer"]
         editor.replace(node, "Concat", *editor.model.nodes().loc[node, "inputs"][::-1], axis=-2)
         return node
 
     module = hf.WhisperForConditionalGeneration.from_pretrained("openai/whisper-tiny").eval()
-    tone = np.sin(np.arange(32000) * np.linspace(0.05, 0.2, 32000)).astype(np.float32)
     extractor = hf.AutoFeatureExtractor.from_pretrained("openai/whisper-tiny")
-    clips = {"input_features": extractor([tone, tone[::-1]], sampling_rate=16000, return_tensors="pt").input_features}
+    clips = {"input_features": extractor([TONE, TONE[::-1]], sampling_rate=16000, return_tensors="pt").input_features}
     files = in_three_files(module, clips, Path(folder) / "whisper-tiny")
     one = {"input_features": clips["input_features"][:1]}
-    yield (
-        "whisper-tiny",
-        files,
-        greedy(module, one),
-        hf.AutoTokenizer.from_pretrained("openai/whisper-tiny"),
-        reversed_cache,
-    )
+    return files, greedy(module, one), hf.AutoTokenizer.from_pretrained("openai/whisper-tiny"), reversed_cache
 
+
+def t5(folder):
     def other_axis(editor):
         node = editor.model.nodes(op="Softmax").index[5]
         editor.set_attributes(node, axis=1)
@@ -107,14 +110,16 @@ def real_programs(folder):
     ]
     source = dict(tokenizer(texts, padding=True, return_tensors="pt"))
     files = in_three_files(module, source, Path(folder) / "t5-small")
-    yield "t5-small", files, greedy(module, source), tokenizer, other_axis
+    return files, greedy(module, source), tokenizer, other_axis
 
+
+def silero(folder):
     data = Path(importlib.util.find_spec("silero_vad").origin).parent / "data"
     detector = Detector(torch.jit.load(data / "silero_vad.jit")).eval()
 
     @torch.no_grad()
     def listen():
-        state, audio = torch.zeros(2, 1, 128), torch.from_numpy(0.3 * tone)[None]
+        state, audio = torch.zeros(2, 1, 128), torch.from_numpy(0.3 * TONE)[None]
         for start in range(0, 30 * 512, 512):
             _, state = detector(audio[:, start : start + 576], state, 16000)
 
@@ -123,7 +128,7 @@ def real_programs(folder):
         editor.replace(node, "Concat", *editor.model.nodes().loc[node, "inputs"][::-1], axis=0)
         return node
 
-    yield "silero-vad", {detector: [data / "silero_vad.onnx"]}, listen, None, swapped_halves
+    return {detector: [data / "silero_vad.onnx"]}, listen, None, swapped_halves
 
 
 def shadowed(files, program, tokenizer=None):
@@ -132,19 +137,19 @@ def shadowed(files, program, tokenizer=None):
     return shadow
 
 
-def real(folder, only=""):
-    for name, files, program, tokenizer, spoil in real_programs(folder):
-        if only not in name:
-            continue
-        start = cpu_seconds()
-        print(f"\n{name}: {shadowed(files, program, tokenizer)}\n[{cpu_seconds() - start:.0f} s]", flush=True)
-        if spoil:
-            module, paths = list(files.items())[-1]
-            editor, start = oi.Editor(paths[-1]), cpu_seconds()
-            node = spoil(editor)
-            shadow = shadowed({**files, module: [*paths[:-1], editor.model]}, program, tokenizer)
-            print(f"spoiled: {shadow}\nright node: {shadow.culprit == node}, repaired: {oi.repair(shadow).fixed}")
-            print(f"[{cpu_seconds() - start:.0f} s]", flush=True)
+def real(build, folder):
+    files, program, tokenizer, spoil = build(folder)
+    start = cpu_seconds()
+    with peak_memory() as peak:
+        print(f"\n{build.__name__}: {shadowed(files, program, tokenizer)}")
+    print(f"[{cpu_seconds() - start:.0f} s, {peak[0]:,.0f} MB]", flush=True)
+    if spoil:
+        module, paths = list(files.items())[-1]
+        editor, start = oi.Editor(paths[-1]), cpu_seconds()
+        node = spoil(editor)
+        shadow = shadowed({**files, module: [*paths[:-1], editor.model]}, program, tokenizer)
+        print(f"spoiled: {shadow}\nright node: {shadow.culprit == node}, repaired: {oi.repair(shadow).fixed}")
+        print(f"[{cpu_seconds() - start:.0f} s]", flush=True)
 
 
 def generate_with_onnxruntime(path, prompt, tokens):
@@ -202,11 +207,6 @@ def speed(folder, tokens=32):
     )
 
 
-def memory(folder):
-    for tokens in (32, 320):
-        speed(folder, tokens)
-
-
 def large_llama():
     sizes = {"hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 22, "num_key_value_heads": 4}
     return tiny(hf.LlamaForCausalLM, **sizes, num_attention_heads=32, vocab_size=32000, max_position_embeddings=256)
@@ -234,6 +234,9 @@ def large(folder):
     )
 
 
+PARTS = {build.__name__: partial(real, build) for build in (smollm_in_float32, smollm_in_int4, whisper, t5, silero)}
+PARTS |= {"speed": speed, "memory": partial(speed, tokens=320), "large": large}
+
 if __name__ == "__main__":
-    for part in sys.argv[2:] or ("real", "memory", "large"):
-        {"real": real, "speed": speed, "memory": memory, "large": large}[part](sys.argv[1])
+    for part in sys.argv[2:] or PARTS:
+        PARTS[part](sys.argv[1])
