@@ -2,7 +2,8 @@
 
 python -m benchmarks.sequences FOLDER [PART...]
 
-The parts are in PARTS. Models that are not in the folder are downloaded and exported first. It needs onnxruntime-genai and silero-vad.
+The parts are in PARTS. Models that are not in the folder are downloaded and exported first.
+It needs onnxruntime-genai and silero-vad.
 """
 
 import importlib.util

@@ -77,11 +77,13 @@ def _in_one_call(departure: Departure) -> Fault:
     attempt.program.close()
     finding = comparison.findings[0]
     fault = Fault(comparison.cause, finding.message, comparison.culprit, comparison.suspects, finding.fix)
-    if fault.cause in _SAYS_HOW_NOT_WHERE and _handles_state(attempt, fault.culprit):
+    only_state = attempt.failed and set(attempt.failed).isdisjoint(attempt.main_outputs)
+    node = nodes_of(attempt.model).get(fault.culprit or "")
+    moves_state = only_state and node and node.op in _HANDLES_STATE  # also inside a branch
+    if fault.cause in _SAYS_HOW_NOT_WHERE and (moves_state or _handles_state(attempt, fault.culprit)):
         return replace(
             fault, cause="state", message=f"{fault.message}\nThis node is part of how the state is carried on."
         )
-    only_state = attempt.failed and set(attempt.failed).isdisjoint(attempt.main_outputs)
     if only_state and fault.cause in ("unknown", "output_order", "layout"):
         where = f"Only the state is wrong at this call: {listing(attempt.failed, 4)}. The other outputs match."
         culprit = fault.culprit or getattr(

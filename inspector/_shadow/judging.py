@@ -95,7 +95,8 @@ def _followed(program: Program) -> Outcome:
             token = token or difference_in(own, logits)
         calls.append(row)
         if forced.outputs is not None:
-            unpaired.setdefault(forced.model, [name for name in forced.outputs if name not in forced.pairs])
+            so_far = unpaired.get(forced.model, forced.outputs)  # one call may run without a cache, and others with
+            unpaired[forced.model] = [name for name in so_far if name not in forced.pairs]
     return Outcome(program, tuple(calls), None, token, (agreeing, choices), _notes(program, calls, unpaired))
 
 

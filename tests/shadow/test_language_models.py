@@ -253,6 +253,14 @@ def test_a_missing_decoder_file_is_an_error(translator, position, advice):
         shadowed({module: files[position]}, greedy(module, source, 3))
 
 
+def test_a_cache_that_some_call_returns_counts_as_compared(decoder):
+    module, path = decoder
+    without = partial(module, **prompts(3), use_cache=False)
+
+    assert [finding.rule for finding in shadowed({module: path}, without).findings] == ["unpaired_outputs"]
+    assert shadowed({module: path}, lambda: (without(), module(**prompts(3)))).findings == ()
+
+
 def test_a_file_that_no_call_reached_is_named(translator):
     module, source, (_, first, later) = translator
     shadow = shadowed({module: [first, later]}, greedy(module, source, 1))
