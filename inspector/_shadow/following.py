@@ -29,6 +29,7 @@ class Attempt:
     binding: Binding
     feeds: Arrays
     outputs: Arrays | None  # None where the file did not run
+    noise: float = 0.0  # a relative error that the file's narrow types explain, and that does not count as wrong
 
     @classmethod
     def of(cls, program: Program, binding: Binding, feeds: Arrays) -> "Attempt":
@@ -40,7 +41,7 @@ class Attempt:
     def again(self, *, model: Model | None = None, feeds: Arrays | None = None) -> "Attempt":
         """With an edited file or other inputs, and the outputs paired as before."""
         binding = replace(self.binding, model=model or self.model)
-        other = Attempt.of(self.program, binding, self.feeds if feeds is None else feeds)
+        other = replace(Attempt.of(self.program, binding, self.feeds if feeds is None else feeds), noise=self.noise)
         vars(other)["pairs"] = self.pairs
         return other
 
@@ -77,7 +78,8 @@ class Attempt:
             differ = (ours != theirs).any((*range(ours.ndim - 2), ours.ndim - 1))
             if not differ.all():
                 ours, theirs = (np.compress(differ, array, LENGTH_AXIS) for array in (ours, theirs))
-        return judge(name, ours, theirs, self.program.options.tolerance, FLOAT32)
+        found = judge(name, ours, theirs, self.program.options.tolerance, FLOAT32)
+        return replace(found, status="match") if error_of(found) < self.noise else found
 
     @property
     def status(self) -> str:
@@ -122,12 +124,12 @@ def error_of(found: OutputReport) -> float:
 
 
 @dataclass(frozen=True)
-class Step:
+class BothRuns:
     forced: Attempt  # on PyTorch's state
     own: Attempt | None  # on the file's own; None after a call at which that did not run
 
 
-def follow(program: Program, disturb: Callable[[np.ndarray], np.ndarray] | None = None) -> Iterator[Step]:
+def follow(program: Program, disturb: Callable[[np.ndarray], np.ndarray] | None = None) -> Iterator[BothRuns]:
     """Each call that has a file, in order. `disturb` changes the files' own state between calls."""
     tape = program.tape
     own: dict[Value, np.ndarray] | None = {}
@@ -137,7 +139,7 @@ def follow(program: Program, disturb: Callable[[np.ndarray], np.ndarray] | None 
         forced = free = Attempt.of(program, binding, binding.feeds(longer=carried))
         if forced.outputs is not None and not carried.keys().isdisjoint(binding.paths.values()):
             free = forced.again(feeds=binding.feeds(moment.inputs | carried))
-        step = Step(forced, None if own is None else free)
+        step = BothRuns(forced, None if own is None else free)
         own = None if own is None or free.outputs is None else carried_on(own, free, disturb)
         yield step
 
@@ -164,7 +166,7 @@ def carried_on(
     return {value: array for value, array in values.items() if last_reads.get(value, -1) > moment.number}
 
 
-def step_at(program: Program, number: int) -> Step:
+def both_runs_at(program: Program, number: int) -> BothRuns:
     """With the file's own state, which takes a run of all the calls before."""
     return next(step for step in follow(program) if step.forced.moment.number == number)
 
@@ -175,5 +177,5 @@ def attempt_at(program: Program, number: int) -> Attempt:
     conventions = binding.conventions
     lengths = (conventions.inputs[path].shape[LENGTH_AXIS] for part, path in conventions.past.items() if part.grows)
     if any(length < conventions.seen for length in lengths):  # the dropped entries come from the file's own state
-        return step_at(program, number).forced
+        return both_runs_at(program, number).forced
     return Attempt.of(program, binding, binding.feeds())

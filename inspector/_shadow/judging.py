@@ -7,6 +7,8 @@ from math import inf, isfinite
 import numpy as np
 
 from inspector._compare.measure.distance import relative_error
+from inspector._compare.measure.loss import LEAST_AGREEMENT, lost
+from inspector._compare.measure.roles import Role
 from inspector._compare.measure.tolerance import FLOAT32
 from inspector._compare.result import Comparison
 from inspector._core.errors import listing
@@ -14,12 +16,13 @@ from inspector._core.findings import Finding
 from inspector._graph.types import is_float
 from inspector._model.access import name_of
 from inspector._model.model import Model
-from inspector._shadow.following import Attempt, attempt_at, error_of, follow, step_at
+from inspector._shadow.following import Attempt, attempt_at, both_runs_at, error_of, follow
 from inspector._shadow.one_call import compared, without_padding
 from inspector._shadow.program import Program
 from inspector._shadow.tokens import TokenDifference, difference_in, next_logits
 
 _ALIKE = 2  # a call with at most this many times the error of one that was found right needs no comparison of its own
+_MOST_CHOICES_EXAMINED = 3  # steps; each is a full comparison
 _DRIFTED = 1e-2  # on its own state, a file whose calls are all right to rounding has no reason to be this far off
 _CALL_ROUNDING = 1e-6  # about what one call in float32 does to the state
 _EXPLAINED = 0.03  # rounding explains a drift if the same amount of it moves the file by this share of the drift
@@ -38,6 +41,7 @@ class CallReport:
     token: int | None = None  # PyTorch's likeliest, in the first row
     own_token: int | None = None
     max_error: float = 0.0  # absolute, on PyTorch's state
+    other_choices: float = 0.0  # the share of rows with another likeliest token on its own state, near ties aside
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,8 @@ def _followed(program: Program) -> Outcome:
         row = replace(row, max_error=max((each.max_error or 0.0 for each in forced.reports.values()), default=0.0))
         if own and (logits := next_logits(own)):
             theirs, ours = (side.argmax(1) for side in logits)
-            row = replace(row, token=int(theirs[0]), own_token=int(ours[0]))
+            loss = lost(logits.model, logits.reference, inf, Role(scores=True)) if (theirs != ours).any() else None
+            row = replace(row, token=int(theirs[0]), own_token=int(ours[0]), other_choices=loss.share if loss else 0.0)
             agreeing, choices = agreeing + int((theirs == ours).sum()), choices + len(ours)
             token = token or difference_in(own, logits)
         calls.append(row)
@@ -121,8 +126,11 @@ def _first_departure(
     """The quick test knows only float32. The full comparison decides about a call that fails it.
 
     A file with less precision fails it at every call, so one comparison speaks for the calls with a similar error.
+    One step chooses a single token, which says little. So whether too many tokens differ is judged over all calls.
     """
     accepted: dict[Model, float] = {}
+    choosing = [call for call in calls if call.token is not None]
+    keeps_choices = sum(call.other_choices for call in choosing) <= (1 - LEAST_AGREEMENT) * len(choosing)
 
     def is_accepted(call: CallReport, margin: float = _ALIKE) -> bool:
         is_alike = call.error <= margin * accepted.get(call.model, -inf) and not program.options.tolerance.given
@@ -130,6 +138,8 @@ def _first_departure(
 
     def departure_at(call: CallReport) -> Departure | None:
         found = _examined(attempt_at(program, call.number))
+        if found and choosing and keeps_choices and _only_one_choice_differs(found):
+            found = None
         if found is None:
             cleared.add(call.number)
             accepted[call.model] = max(accepted.get(call.model, 0.0), call.error if isfinite(call.error) else 0.0)
@@ -141,9 +151,19 @@ def _first_departure(
         worst = max((call for call in calls if call.model is model), key=lambda call: call.error)
         if worst.error > FLOAT32.relative and not is_accepted(worst, 1):
             departure = departure or departure_at(worst)
+    if departure is None and not keeps_choices:
+        differing = (call for call in calls if call.other_choices and call.status != "match")
+        departure = next(filter(None, map(departure_at, islice(differing, _MOST_CHOICES_EXAMINED))), None)
     statuses = {call.number: "match" for call in calls if is_accepted(call)}
     statuses |= {departure.number: departure.verdict} if departure else {}
     return tuple(replace(call, status=statuses.get(call.number, call.status)) for call in calls), departure
+
+
+def _only_one_choice_differs(departure: Departure) -> bool:
+    comparison = departure.comparison
+    losses = {report.loss and report.loss.kind for report in comparison._reports.values() if report.failed}
+    is_step = departure.attempt.binding.conventions.new == 1
+    return is_step and losses == {"choices"} and not comparison._assessment.hidden_fault
 
 
 def _examined(attempt: Attempt) -> Departure | None:
@@ -171,7 +191,7 @@ def _drift(program: Program, calls: list[CallReport]) -> Departure | None:
             break
     if drifted is None or (drifted.own_error != inf and _is_sensitive(program, drifted)):
         return None
-    own = step_at(program, drifted.number).own
+    own = both_runs_at(program, drifted.number).own
     assert own is not None
     verdict = own.status if own.status != "match" else None
     return Departure(verdict, own, compared(_stored(own)), drift=True) if verdict else None

@@ -174,8 +174,17 @@ def _departure_text(outcome: Outcome) -> str:
     lead = f"Call {number} (of {count:,}, counted from 0) is the first that departs from PyTorch, in {file!r}."
     if attempt.outputs is None:
         return f"{lead} The file does not run on its inputs."
-    worst = max(attempt.reports.values(), key=lambda each: (each.failed, error_of(each)))
-    others = f", and {counted(len(attempt.failed) - 1, 'more output')} too" * (len(attempt.failed) > 1)
+    # The comparison knows which errors a narrow type explains. The outputs that the program is after come first.
+    failed = [each for each in outcome.departure.comparison._reports.values() if each.failed]
+    failed = failed or [attempt.reports[name] for name in attempt.failed]
+    if not failed:
+        return lead
+    worst = max(
+        failed, key=lambda each: (each.status == "nonfinite", each.output in attempt.main_outputs, error_of(each))
+    )
+    others = f", and {counted(len(failed) - 1, 'more output')} too" * (len(failed) > 1)
+    if worst.loss and worst.status == "mismatch":
+        return f"{lead} The output {worst.output!r} has lost what it carries: {worst.loss}."
     if worst.status == "nonfinite":
         return f"{lead} The output {worst.output!r} holds NaN or Inf."
     if worst.shape != worst.reference_shape and worst.max_error is None:

@@ -1,11 +1,12 @@
 """Experiments on how a file's state is wired. Each makes one change, and succeeds if the call then matches."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import combinations, islice
 
 import numpy as np
 
+from inspector._compare.measure.judging import runtime_precision
 from inspector._compare.result import Comparison
 from inspector._core.edits import Edit
 from inspector._core.errors import Cancelled, InspectorError, counted, listing
@@ -20,7 +21,8 @@ from inspector._shadow.tape import along
 
 _MOST_SWAPS = 28  # each is one run of the file: enough for all pairs of eight tensors
 _MOST_REWIRINGS = 8  # each loads the file again
-_MENDED = 0.02  # the share of the error that may be left, as in a file that also has less precision
+_MENDED = 0.02  # the share of the error that may be left
+_NOISE_SHARE = 0.4  # of the largest error: below it, an output of a file with less precision counts as right
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,8 @@ class Fault:
 def wiring_fault(attempt: Attempt, comparison: Comparison) -> Fault | None:
     if attempt.outputs is None:
         return None
+    if not (attempt := _beyond_noise(attempt, comparison)).failed:
+        return None
     return (
         _outputs_swapped(attempt)
         or _inputs_swapped(attempt)
@@ -43,6 +47,14 @@ def wiring_fault(attempt: Attempt, comparison: Comparison) -> Fault | None:
         or _input_misread(attempt)
         or _wrong_tensor_returned(attempt, comparison)
     )
+
+
+def _beyond_noise(attempt: Attempt, comparison: Comparison) -> Attempt:
+    """With less precision all outputs are a little off. Wrong wiring makes some of them far worse than that."""
+    evidence = comparison._evidence
+    if not (evidence.noise.narrowest.loss or runtime_precision(evidence)):
+        return attempt
+    return replace(attempt, noise=_NOISE_SHARE * min(attempt.error, 1))
 
 
 def _outputs_swapped(attempt: Attempt) -> Fault | None:
@@ -184,7 +196,8 @@ def _other_window(attempt: Attempt) -> Fault | None:
     fix = tuple(Edit("set_attributes", (node.name,), new) for node, (_, new) in changes.items())
     if not (fix and (other := edited(model, fix))):
         return None
-    if not _is_mended(attempt, attempt_at(attempt.program.with_file(model, other), attempt.moment.number)):
+    again = attempt_at(attempt.program.with_file(model, other), attempt.moment.number)
+    if not _is_mended(attempt, replace(again, noise=attempt.noise)):
         return None
     node, (ours, new) = next(iter(changes.items()))
     seen = ["all tokens" if size < 0 else f"the last {size:,} tokens" for size in (ours, new["local_window_size"])]

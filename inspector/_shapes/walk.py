@@ -20,7 +20,7 @@ _MAX_DEPTH = 40  # of bodies and calls together; Python's stack must hold them
 _SPARE_VISITS = 200_000  # nested loops and calls could otherwise take exponential time
 
 
-class Step(NamedTuple):
+class InferredNode(NamedTuple):
     """What came of one node. It holds as long as the node reads the very same values."""
 
     reads: tuple[Value, ...]
@@ -35,7 +35,7 @@ class Pass:
     """What was learnt of a graph."""
 
     values: dict[str, Value] = field(default_factory=dict)
-    steps: dict[Node, Step] = field(default_factory=dict)
+    steps: dict[Node, InferredNode] = field(default_factory=dict)
     origins: dict[str, tuple[Any, Value]] = field(default_factory=dict)  # inputs and weights, with their protos
     findings: list[Finding] = field(default_factory=list)
     inner: list[tuple[str, Value]] = field(default_factory=list)
@@ -110,7 +110,7 @@ class Walk:
             result.findings += cycles(graph, early)
         return result
 
-    def _step(self, node: Node, reads: tuple[Value, ...], scope: Scope, before: Mapping[str, Value]) -> Step:
+    def _step(self, node: Node, reads: tuple[Value, ...], scope: Scope, before: Mapping[str, Value]) -> InferredNode:
         if scope.arguments is not None:
             node = _with_arguments(node, scope.arguments)
         known = dict(zip(node.reads, reads))
@@ -121,12 +121,12 @@ class Walk:
         outputs, finding = infer_node(node, inputs, scope.opsets, bodies)
         if before:  # a value that came out as it was stays the same object, and its readers are then not visited
             outputs = [before[name] if new.same(before.get(name)) else new for name, new in zip(node.outputs, outputs)]
-        step = Step(reads, tuple(outputs), (finding,) if finding else (), (), ())
+        step = InferredNode(reads, tuple(outputs), (finding,) if finding else (), (), ())
         return bodies.added_to(step) if bodies else step
 
     def _call(
         self, node: Node, function: Function, reads: tuple[Value, ...], inputs: list[Value], scope: Scope
-    ) -> Step:
+    ) -> InferredNode:
         header, graph = function.header, function.graph
         rule = problem = None
         if function in scope.callers:
@@ -139,7 +139,7 @@ class Walk:
             )
         if rule:
             finding = Finding(rule, "error", node.name, f"{node} {problem}.")
-            return Step(reads, (UNKNOWN,) * len(node.outputs), (finding,), (), ())
+            return InferredNode(reads, (UNKNOWN,) * len(node.outputs), (finding,), (), ())
         opsets = {**scope.opsets, **{"" if o.domain == "ai.onnx" else o.domain: o.version for o in header.opset_import}}
         arguments = {attribute.name: attribute for attribute in (*header.attribute_proto, *node.proto.attribute)}
         given = zip(header.input, (*inputs, *[ABSENT] * len(header.input)))
@@ -149,7 +149,7 @@ class Walk:
             found if scope.callers else replace(found, message=f"{found.message} It is called through {node}.")
             for found in _once(inside.findings)
         )
-        return Step(
+        return InferredNode(
             reads, outputs, findings, (), [*merged([*inside.values.items(), *inside.inner, *inside.called]).items()]
         )
 
@@ -170,7 +170,7 @@ class Bodies:
         self._findings += (found for found in result.findings if reached or found.rule != "shape_mismatch")
         return _returned(result, graph)
 
-    def added_to(self, step: Step) -> Step:
+    def added_to(self, step: InferredNode) -> InferredNode:
         inner, called = [], []
         for name, graph in self._node.bodies.items():
             if name not in self._passes:  # the operator has no rule, or the rule gave up
