@@ -6,6 +6,8 @@ from importlib.util import find_spec
 
 from inspector._compare.diagnose.case import Case
 from inspector._compare.diagnose.explanation import Explanation
+from inspector._compare.diagnose.hypotheses.optimizer import WrongPass
+from inspector._compare.diagnose.hypotheses.other_runtime import investigation
 from inspector._compare.diagnose.moving import counterparts, escapes, takes_another_path
 from inspector._compare.measure.evidence import Evidence
 from inspector._compare.measure.sizes import dynamic_axes
@@ -58,6 +60,9 @@ def remedies(comparison: Comparison, rebuilds: Rebuilds, *, rebuild_first: bool 
             note = "The nodes there were replaced by the recorded PyTorch calls, exported again."
             note += " They compute in float." * _loses_quantizers(case, explanation)
             yield replace(finding, message=f"{finding.message}\n{note}", fix=(edit,))
+        if isinstance(explanation.proof, WrongPass) and (found := investigation(case)) and found.mended:
+            note = "The nodes that the optimiser gets wrong were written in another form."
+            yield replace(finding, message=f"{finding.message}\n{note}", fix=found.edits)
     yield from listed
 
 

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from dataclasses import replace
 from importlib.util import find_spec
 
 import numpy as np
@@ -76,6 +77,20 @@ def test_a_wrong_fusion_is_named_as_a_group_and_broken_up():
     result = compared(NET, with_defect(fuses_wrongly))
     assert (result.cause, result.suspects) == ("runtime", ("neg", "soft"))
     assert oi.repair(result).fixed
+
+
+def test_a_fusion_of_onnxruntime_is_worked_around_too():
+    model = parse(
+        """g (float[4, 16] x) => (float[4, 16] y) {
+            d = Div(x, root)  e = Erf(d)  s = Add(e, one)  m = Mul(x, s)  y = Mul(m, half)
+        }""",
+        **dict(zip(("root", "one", "half"), np.float32([2**0.5, 1, 0.5]))),
+    )
+    runtime = oi.Runtime(config={"optimization.enable_gelu_approximation": 1})
+    result = compared(model, runtime, atol=1e-5)
+    assert result.cause == "runtime" and "disabled_optimizers" in result.summary
+    mended = oi.run(oi.repair(result).model, X, runtime=replace(runtime, optimize=True))["y"]
+    np.testing.assert_allclose(mended, oi.run(model, X)["y"], atol=1e-6)
 
 
 def test_a_crash_is_located():

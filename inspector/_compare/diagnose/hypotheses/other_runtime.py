@@ -25,13 +25,8 @@ class RuntimeFault(Proof):
 
 
 def test(case: Case) -> Proof | None:
-    evidence = case.evidence
-    if is_plain(evidence.setup.runtime) or evidence.deployed is None:
+    if is_plain(case.evidence.setup.runtime) or (found := investigation(case)) is None:
         return None
-    runtime, memory = resolved(evidence.setup.runtime, optimize=True), evidence.setup.memory
-    found = investigate(
-        evidence.model, evidence.sample.feeds, runtime, _standard(case), evidence.deployed, memory=memory
-    )
     case.log.extend(found.bench.experiments)
     nodes = [node for defect in found.defects for node in (defect.culprit, *reversed(defect.fault.nodes))]
     return RuntimeFault(
@@ -45,9 +40,21 @@ def test(case: Case) -> Proof | None:
     )
 
 
+def investigation(case: Case) -> Investigation | None:
+    evidence = case.evidence
+    if evidence.deployed is None:
+        return None
+    runtime, deployed = resolved(evidence.setup.runtime, optimize=True), evidence.deployed
+    deployed = deployed.as_refused() if case.assessment.fails_by_optimizer else deployed
+    return investigate(
+        evidence.model, evidence.sample.feeds, runtime, _standard(case), deployed, memory=evidence.setup.memory
+    )
+
+
 def _standard(case: Case) -> Standard:
     assessment = case.assessment
-    passes = not any(report.failed for report in (assessment.as_deployed(Tolerance()) or {}).values())
+    by_default = assessment.as_deployed(Tolerance()) or {}
+    passes = not (assessment.fails_by_optimizer or any(report.failed for report in by_default.values()))
     judges = (partial(_is_wrong, each, case.given) for each in (assessment, assessment.in_float32 or assessment))
     return Standard(case.evidence.noise.narrowest, passes, *judges)
 
