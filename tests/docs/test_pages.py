@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from contextlib import nullcontext
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -11,8 +12,10 @@ import pytest
 import torch
 from torch import nn
 
+from tests.docs import problems
+
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
 FENCE = re.compile(r"^(?P<indent> *)```(?P<language>\w*)\n(?P<code>.*?)^ *```$", re.DOTALL | re.MULTILINE)
 
 
@@ -87,8 +90,10 @@ def test_the_examples_run_from_top_to_bottom(page, exported, tmp_path, monkeypat
     plt.switch_backend("agg")
     request.addfinalizer(lambda: plt.close("all"))
     variables = {"__name__": "example", **module_and_inputs()}
-    for code in examples(page):
-        exec(compile(code, page, "exec"), variables)
+    situation = getattr(problems, page.stem.replace("-", "_")) if page.parent.name == "problems" else nullcontext
+    with situation(variables):
+        for code in examples(page):
+            exec(compile(code, page, "exec"), variables)
 
 
 @pytest.mark.parametrize("page", [*PAGES, *sorted(ROOT.glob("notebooks/*.ipynb"))], ids=page_id)
