@@ -77,7 +77,7 @@ class NonfiniteSearch:
     def _made(self, kind: str) -> Iterator[Finding]:
         """An infinity that reaches no output is left out: masks are made of them."""
         for node, name in self._sources(kind)[:_MOST]:
-            reaches, word = name in self.reaching, "NaN" if kind == "nan" else "infinities"
+            reaches, word = name in self.reaching, "NaN" if kind == "nan" else "Inf"
             if node in self.overflowed or not (reaches or kind == "nan"):
                 continue
             weights = [read for read in node.reads if getattr(self.of(read), kind)]
