@@ -72,6 +72,17 @@ def test_large_activation_channels(tmp_path):
     )
 
 
+@pytest.mark.parametrize("options", [{}, {"samples": SAMPLES, "op_types_to_quantize": ["MatMul"]}])
+def test_a_quantiser_behind_a_reshape_is_not_put_down_to_the_weights(options, tmp_path):
+    text = """g (float[n, 16] x) => (float[n, 6] logits) {
+        s = Mul(x, sizes) r = Reshape(s, shape) [head] logits = MatMul(r, w)
+    }"""
+    sizes = np.float32([500] + [1] * 15)
+    original = parse(text, sizes=sizes, shape=[-1, 16], w=normal(16, 6) / sizes[:, None])
+    found = damages(quantized(original, tmp_path, per_channel=True, reduce_range=True, **options), original)
+    assert {each.layer.name: each.reason.why for each in found}["head"] == "activation channels"
+
+
 def test_calibration_that_saw_too_little(tmp_path):
     model = quantized(mlp(), tmp_path, [{"x": sample["x"] / 5} for sample in SAMPLES], **UNSIGNED)
     assert worst(model, mlp())[1] == "clipping"

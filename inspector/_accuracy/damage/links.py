@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 from onnx import TensorProto
 
-from inspector._accuracy.damage.grids import Float16Grid, Grid, grid_of
+from inspector._accuracy.damage.grids import Float16Grid, Grid, IntegerGrid, grid_of
 from inspector._graph.document import Document
 from inspector._graph.graph import Graph, Node
 from inspector._model.model import Model
@@ -88,15 +88,18 @@ def linked_by_name(links: Iterable[Link], originals: Iterable[str]) -> list[Link
 
 
 def without_moves(graph: Graph, links: Iterable[Link]) -> list[Link]:
-    """A Reshape of a linked tensor loses nothing of its own, so it counts to the layer that reads it."""
-    known: set[str] = set()
+    """A Reshape of a linked tensor counts to the layer that reads it, unless a quantiser of its own follows."""
+    grids: dict[str, Grid | None] = {}
     kept = []
     for link in links:
-        node = graph.producers.get(link.tensor)
-        is_moved = node is not None and node.op in MOVING and node.inputs[0] in known
-        if not is_moved or not set(link.copies).isdisjoint(graph.output_names):
+        node, grid = graph.producers.get(link.tensor), link.grid
+        is_only_moved = False
+        if node is not None and node.op in MOVING and node.inputs[0] in grids:
+            is_only_moved = not isinstance(grid, IntegerGrid) or grid == grids[node.inputs[0]]
+            grid = grids[node.inputs[0]] if is_only_moved else grid
+        if not is_only_moved or not set(link.copies).isdisjoint(graph.output_names):
             kept.append(link)
-        known.update(link.copies)
+        grids.update(dict.fromkeys(link.copies, grid))
     return kept
 
 
