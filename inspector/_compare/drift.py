@@ -39,6 +39,8 @@ _COLUMNS = ("against", "output", "status", "max_error", "relative_error", "top1_
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Drift:
+    """How far some edits moved the outputs. `original` and `reference` are the comparisons with each side."""
+
     model: Model
     original: Comparison
     reference: Comparison | None
@@ -50,10 +52,12 @@ class Drift:
 
     @property
     def findings(self) -> tuple[Finding, ...]:
+        """The remarks of both comparisons, such as that the inputs were made up."""
         return tuple(dict.fromkeys(f for side in self._sides.values() for f in side._remarks))
 
     @property
     def summary(self) -> str:
+        """How far the outputs moved, in words."""
         shared = f"The other side was given the same {listing(self._shared, 4)} before the two were compared."
         return "\n".join([*(side._headline for side in self._sides.values()), *[shared] * bool(self._shared)])
 
@@ -79,9 +83,19 @@ class Drift:
 
 
 def drift(editor: Editor, reference: Any = None, inputs: Any = None, *, runtime: Runtime | None = None) -> Drift:
-    """Compare the edited model with the original, and with a reference if one is given, on the original's inputs.
+    """Measure how far an editor's edits moved the outputs: from the original, and from a reference if one is given.
 
-    Edits that change what the model takes and gives, such as an appended ArgMax, are made to the other side too.
+    An edit of the inputs or outputs, such as an appended ArgMax, is made to the other side too.
+
+    Args:
+        editor: An `oi.Editor`.
+        reference: As in `oi.compare`, such as the PyTorch module.
+        inputs: Inputs for the original model. Left out, they are made up.
+        runtime: How both models are run. By default, onnxruntime's optimiser is off.
+
+    Example:
+        >>> editor.set_attributes("/up/Resize", mode="linear")
+        >>> oi.drift(editor, module, x).summary
     """
     if not isinstance(editor, Editor):
         raise InspectorError(f"drift takes an oi.Editor, not a {type(editor).__name__}. For two models use oi.compare.")

@@ -39,8 +39,13 @@ def _matching(assessment: Assessment, tolerance: Tolerance, reports: Reports) ->
     where = "" if is_plain(evidence.setup.runtime) else f", as written and on {title(evidence.setup.runtime)}"
     text = f"{subject} {evidence.reference.title} within {tolerance}{where}. The largest error is {largest:g}{run}."
     narrow = [report for report in compared if evidence.noise.at(report.output).loss]
-    if narrow and not tolerance.given and (share := max(report.relative_error or 0 for report in narrow)):
-        text += f" In {evidence.noise.narrowest.name}, the error is {share:.1%} of the size, and takes little away."
+    share = max((report.unpadded_error or report.relative_error or 0 for report in narrow), default=0)
+    if share and not tolerance.given:
+        padding = ", padding aside" * any(report.unpadded_error for report in narrow)
+        text += (
+            f" The model computes in {evidence.noise.narrowest.name}. Its error is {share:.1%} of the output's "
+            f"size{padding}, which loses little."
+        )
     if evidence.deployed and evidence.deployed.refusal and is_plain(evidence.setup.runtime):
         text += " But onnxruntime does not run the file as it is."
     return text

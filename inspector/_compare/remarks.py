@@ -16,7 +16,7 @@ from inspector._compare.search.widening import float32_fix
 from inspector._compare.verdict import Assessment
 from inspector._core.errors import listing
 from inspector._core.findings import Finding
-from inspector._core.steps import Run
+from inspector._core.steps import Forcing, Run
 from inspector._graph.graph import Node
 
 _MOST_WARNINGS = 5  # of one kind
@@ -117,7 +117,9 @@ def _other_side_matters(evidence: Evidence, flipped: dict[int, bool]) -> bool:
     if not isinstance(evidence.reference, FunctionReference):
         return True
     try:
-        return not passes(evidence.against(evidence.reference.run(evidence.sample, None, forced=flipped)), Tolerance())
+        return not passes(
+            evidence.against(evidence.reference.run(evidence.sample, None, forced=Forcing(flipped))), Tolerance()
+        )
     except ReferenceFailed:
         return False
 

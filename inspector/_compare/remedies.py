@@ -34,9 +34,8 @@ class Rebuilds:
     def edit(self, case: Case, explanation: Explanation) -> Edit | None:
         evidence, cause = case.evidence, explanation.cause
         possible = case.graph_is_wrong and case.capture.is_plain and not isinstance(evidence.reference, ModelReference)
-        wanted = cause in _IN_THE_GRAPH or (
-            cause == "unknown" and not escapes(evidence.run) and not evidence.run.random
-        )
+        steady = not (escapes(evidence.run) or evidence.run.random or evidence.run.training)
+        wanted = cause in _IN_THE_GRAPH or (cause in ("unknown", "training_mode") and steady)
         self._unquantized += _loses_quantizers(case, explanation)
         if not (possible and wanted and _has_torch()) or self._unquantized > MOST_UNQUANTIZED:
             return None

@@ -166,7 +166,11 @@ class Comparison:
         return frame(self._layers.rows, layers.COLUMNS)
 
     def values(self, tensor: str) -> tuple[np.ndarray, np.ndarray | None]:
-        """The model's values of this tensor, and those of the reference's matching tensor if there is one."""
+        """The model's values of this tensor, and those of the reference's matching tensor if there is one.
+
+        Args:
+            tensor: A tensor's name, as in `layers()`.
+        """
         evidence = self._evidence
         if tensor in self.model.outputs and tensor in evidence.written.values:
             return as_array(evidence.written.values[tensor]), self._assessment.expected.get(tensor)
@@ -181,11 +185,19 @@ class Comparison:
         return ours, np.array(theirs).reshape(ours.shape if theirs.size == ours.size else theirs.shape)
 
     def with_tolerance(self, *, rtol: float | None = None, atol: float | None = None) -> Comparison:
-        """Judge the same runs again. With neither, the default tolerance."""
+        """Judge the same runs again. With neither, the default tolerance.
+
+        Args:
+            rtol, atol: As in numpy.allclose. Given one, the other is 0.
+        """
         return Comparison(self._assessment, Tolerance(rtol, atol))
 
     def rerun(self, model: ModelLike) -> Comparison:
-        """Compare an edited model. The reference's run, and all values before the edit, are used again."""
+        """Compare an edited model. The reference's run, and all values before the edit, are used again.
+
+        Args:
+            model: The edited model, such as `editor.model`.
+        """
         return Comparison(self._evidence.on(load(model)), self._tolerance)
 
     def assert_close(self) -> None:
@@ -194,11 +206,19 @@ class Comparison:
             raise AssertionError(f"{self.verdict}: {self.summary}")
 
     def save_reproducer(self, folder: str | os.PathLike[str]) -> Path:
-        """Write the smallest part that fails, with its weights, inputs and expected outputs."""
+        """Write the smallest part that fails, with its weights, inputs and expected outputs.
+
+        Args:
+            folder: A folder that is new or empty.
+        """
         return save_reproducer(self._evidence, self._explanation, self._written, folder)
 
     def plot(self, ax: Axes | None = None) -> Axes:
-        """Each tensor's error against its depth in the graph."""
+        """Each tensor's error against its depth in the graph.
+
+        Args:
+            ax: The matplotlib axes to draw on. Left out, a new figure is made.
+        """
         return display.plot(self, ax)
 
     def _overlay(self) -> pd.Series:

@@ -36,6 +36,18 @@ class Size:
 
 
 @dataclass(frozen=True, eq=False)
+class Forcing:
+    """Gives a module other Python values than its tensors hold: the n-th that it asks for, such as by an `if`."""
+
+    values: Mapping[int, Any] = field(default_factory=dict)
+    until: np.ndarray | None = None  # the run raises `Reached` as soon as it computes this tensor
+
+
+class Reached(BaseException):
+    """No `Exception`, so that the module's own handlers let it pass."""
+
+
+@dataclass(frozen=True, eq=False)
 class Step:
     """One tensor of the reference, and the call that made it."""
 

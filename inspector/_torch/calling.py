@@ -10,7 +10,7 @@ import torch
 
 from inspector._core.errors import InspectorError
 from inspector._core.nesting import leaves, mapped
-from inspector._core.steps import Run
+from inspector._core.steps import Forcing, Run
 from inspector._torch.arrays import Weights, from_numpy, to_numpy
 from inspector._torch.recorder import Recorder, Widening
 from inspector._torch.snapshot import Snapshot, private_copy
@@ -31,13 +31,12 @@ def run_module(
     arguments: Arguments,
     store: MutableMapping[str, np.ndarray] | None,
     *,
-    evaluating: bool = False,
+    training: bool | None = None,
     wide: bool = False,
-    forced: Mapping[int, Any] | None = None,
+    forced: Forcing | None = None,
 ) -> Run:
-    """Call a copy of it on copies of the arguments. `evaluating` runs it as after eval(), and `wide` in float64.
+    """Call a copy of it on copies of the arguments. `training` runs it in that mode, and `wide` in float64.
 
-    For `forced`, see `Recorder`.
     Runs of one `Snapshot` all start from the same state, whatever the user has done to the module since.
     """
     snapshot = function if isinstance(function, Snapshot) else Snapshot(function)
@@ -47,14 +46,16 @@ def run_module(
     if device is not None and device.type == "meta":
         raise InspectorError("The module is on the meta device, so it has no values. Load its weights first.")
     try:
-        return _run(snapshot, arguments, store, device, torch.float64 if wide else None, evaluating, wide, forced or {})
+        return _run(
+            snapshot, arguments, store, device, torch.float64 if wide else None, training, wide, forced or Forcing()
+        )
     except RuntimeError:
         given = {str(getattr(leaf, "dtype", "")).removeprefix("torch.") for _, leaf in leaves(arguments)}
         wanted = {str(dtype).removeprefix("torch.") for dtype in floats}
         if wide or len(floats) != 1 or not {name for name in given if "float" in name} - wanted:
             raise
     # A module in half precision, or float64 from numpy.
-    return _run(snapshot, arguments, store, device, floats.pop(), evaluating, wide, forced or {})
+    return _run(snapshot, arguments, store, device, floats.pop(), training, wide, forced or Forcing())
 
 
 def _run(
@@ -63,9 +64,9 @@ def _run(
     store: MutableMapping[str, np.ndarray] | None,
     device: torch.device | None,
     floats: torch.dtype | None,
-    evaluating: bool,
+    training: bool | None,
     wide: bool,
-    forced: Mapping[int, Any],
+    forced: Forcing,
 ) -> Run:
     with undisturbed() as modules, snapshot.stand_in(wide=wide) as function:
         modules.meet_owner(function)
@@ -82,8 +83,8 @@ def _run(
         given = mapped(arguments, private)
         positional = [given.pop(key) for key in list(given) if key.isdigit()]
         with Widening() if wide else nullcontext(), recorder:
-            if evaluating:
-                modules.evaluate()
+            if training is not None:
+                modules.set_mode(training)
             result = function(*positional, **given)
         outputs = {path: _array(recorder.writes.current(leaf)) for path, leaf in leaves(result) if _is_value(leaf)}
     buffers: Any = ChainMap(store if store is not None else {}, recorder.weights)  # type: ignore[arg-type]

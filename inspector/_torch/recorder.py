@@ -2,7 +2,7 @@
 
 import os
 import sys
-from collections.abc import Callable, Mapping, MutableMapping
+from collections.abc import Callable, Iterable, MutableMapping
 from dataclasses import dataclass, field
 from functools import cache
 from types import FrameType
@@ -14,11 +14,11 @@ from torch._higher_order_ops.cond import cond_op
 from torch._higher_order_ops.while_loop import while_loop_op
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._pytree import tree_map
 
 from inspector._core.progress import check_cancelled
-from inspector._core.steps import ESCAPE, Ref, SourceLine, Step
-from inspector._torch.arrays import Weights, dtype_name, is_plain, storage_bytes
+from inspector._core.steps import ESCAPE, Forcing, Reached, Ref, SourceLine, Step
+from inspector._torch.arrays import Weights, dtype_name, is_plain, storage_bytes, to_numpy
 from inspector._torch.sharing import CopyOnWrite
 from inspector._torch.state import Modules
 
@@ -68,20 +68,17 @@ class Mode(TorchDispatchMode):
 
 
 class Recorder(Mode):
-    """With no store, it notes the calls but keeps no values.
-
-    `forced` gives the module other Python values than its tensors hold: the n-th that it asks for, such as by an `if`.
-    """
+    """With no store, it notes the calls but keeps no values."""
 
     def __init__(
         self,
         modules: Modules,
         store: MutableMapping[str, np.ndarray] | None,
         weights: Weights,
-        forced: Mapping[int, Any],
+        forcing: Forcing,
     ) -> None:
         super().__init__()
-        self._forced, self._escaped = forced, 0
+        self._forcing, self._escaped = forcing, 0
         self.steps: list[Step] = []
         self.weights = weights
         self.writes = CopyOnWrite()
@@ -101,9 +98,9 @@ class Recorder(Mode):
             args, kwargs = self.writes.current((args, kwargs))
         given = {**dict(zip(names, args)), **kwargs}
         arguments = {name: self._plain(value) for name, value in {**defaults, **given}.items()}
-        read = [self._memory(t) for t in tree_leaves(given) if isinstance(t, torch.Tensor)]
+        read = [self._memory(tensor) for tensor in _tensors(given.values())]
         varies = any(memory.varies for memory in read) and not op.endswith(_USES_ONLY_SHAPE)
-        targets = [t for name in written for t in tree_leaves(given.get(name)) if isinstance(t, torch.Tensor)]
+        targets = _tensors(given.get(name) for name in written)
         overwritten = [] if changes_only_layout else [*targets, *_statistics_updated(op, given)]
         if foreign := [tensor for tensor in overwritten if self._memory(tensor).foreign]:
             for tensor in foreign:
@@ -121,14 +118,15 @@ class Recorder(Mode):
             is_foreign = changes_only_layout and self._memory(tensor).foreign
             memory = self._copy(tensor, varies)
             memory.foreign, memory.writer = is_foreign, len(self.steps)
-        for tensor in tree_leaves(result):
-            if isinstance(tensor, torch.Tensor):
-                memory = self._memories.get(_identity(tensor)) or self._copy(tensor, varies)
-                self._add(tensor, memory, op, arguments, module=self._modules.current, source=source)
+        for tensor in _tensors([result]):
+            memory = self._memories.get(_identity(tensor)) or self._copy(tensor, varies)
+            self._add(tensor, memory, op, arguments, module=self._modules.current, source=source)
+            if self._forcing.until is not None and _holds(tensor, self._forcing.until):
+                raise Reached
         return result
 
     def _escape(self, value: Any, arguments: dict[str, Any], source: str | None) -> Any:
-        value, self._escaped = self._forced.get(self._escaped, value), self._escaped + 1
+        value, self._escaped = self._forcing.values.get(self._escaped, value), self._escaped + 1
         labels = {"module": self._modules.current, "source": source}
         arguments = arguments | {"value": self._plain(value)}
         self.steps.append(Step(len(self.steps), ESCAPE, arguments, (), (), "bool", None, 0, True, "", **labels))
@@ -195,6 +193,21 @@ class Widening(Mode):
 
     def call(self, func: Any, args: Any, kwargs: dict[str, Any]) -> Any:
         return func(*tree_map(_widened, args), **tree_map(_widened, kwargs))
+
+
+def _tensors(values: Iterable[Any]) -> list[torch.Tensor]:
+    found = []
+    for value in values:
+        if isinstance(value, torch.Tensor):
+            found.append(value)
+        elif isinstance(value, list | tuple):
+            found += _tensors(value)
+    return found
+
+
+def _holds(tensor: torch.Tensor, values: np.ndarray) -> bool:
+    comparable = tensor.numel() == values.size and is_plain(tensor) and dtype_name(tensor) == values.dtype.name
+    return comparable and np.array_equal(to_numpy(tensor).reshape(-1), values.reshape(-1))
 
 
 def _statistics_updated(op: str, given: dict[str, Any]) -> list[torch.Tensor]:

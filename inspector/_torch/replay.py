@@ -50,6 +50,7 @@ _SPELLINGS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
     "_safe_softmax": lambda a: a["self"].softmax(a["dim"]).masked_fill(a["self"].amax(a["dim"], True) == -math.inf, 0),
     "scatter_reduce": lambda a: _scatter_mean(a) if a["reduce"] == "mean" else NotImplemented,
     "atan2": lambda a: torch.atan2(a["self"], torch.where((a["self"] == 0) & (a["other"] == 0), 1.0, a["other"])),
+    "logaddexp": lambda a: torch.maximum(a["self"], a["other"]) + (1 + (-(a["self"] - a["other"]).abs()).exp()).log(),
     "log_sigmoid_forward": lambda a: (a["self"].clamp(max=0) - (1 + (-a["self"].abs()).exp()).log(),),
 }
 
@@ -178,9 +179,9 @@ def _dynamo(module: Replay, example: Any, free_axes: Any, opset: int, names: dic
 @contextlib.contextmanager
 def _quietly() -> Iterator[None]:
     """The exporters' warnings are about a module that the user has never seen."""
-    before, logs_graphs = logging.root.manager.disable, torch._C._jit_is_onnx_log_enabled()
+    before, log = logging.root.manager.disable, torch._C._jit_onnx_log
     logging.disable(logging.CRITICAL)
-    torch._C._jit_set_onnx_log_enabled(False)  # it writes from C++, past sys.stdout
+    torch._C._jit_onnx_log = lambda *_: None  # it writes the whole graph from C++, past sys.stdout
     try:
         with (
             warnings.catch_warnings(),
@@ -191,4 +192,4 @@ def _quietly() -> Iterator[None]:
             yield
     finally:
         logging.disable(before)
-        torch._C._jit_set_onnx_log_enabled(logs_graphs)
+        torch._C._jit_onnx_log = log

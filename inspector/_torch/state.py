@@ -24,7 +24,7 @@ class Modules:
         self.tensor_names: dict[int, str] = {}
         self.drew_random_numbers = False
         self._owner: torch.nn.Module | None = None
-        self._evaluating = False
+        self._training: bool | None = None
         self._thread = threading.get_ident()
 
     @property
@@ -37,11 +37,11 @@ class Modules:
             self._owner = owner
             self._meet(owner, "")
 
-    def evaluate(self) -> None:
-        """Run every module as after eval()."""
-        self._evaluating = True
+    def set_mode(self, training: bool) -> None:
+        """Run every module as after train() or eval()."""
+        self._training = training
         if self._owner is not None:
-            _set_eval(self._owner)
+            _set_mode(self._owner, training)
 
     def _meet(self, root: torch.nn.Module, prefix: str) -> None:
         for path, module in root.named_modules(prefix=prefix):
@@ -54,8 +54,8 @@ class Modules:
         if threading.get_ident() == self._thread:
             if id(module) not in self.paths:
                 self._meet(module, type(module).__name__)
-            if self._evaluating and not self.stack and module is not self._owner:
-                _set_eval(module)
+            if self._training is not None and not self.stack and module is not self._owner:
+                _set_mode(module, self._training)
             self.stack.append(module)
 
     def _leave(self, module: torch.nn.Module, *_: Any) -> None:
@@ -63,9 +63,9 @@ class Modules:
             self.stack.pop()
 
 
-def _set_eval(module: torch.nn.Module) -> None:
+def _set_mode(module: torch.nn.Module, training: bool) -> None:
     with suppress(NotImplementedError):  # the mode of an exported program is part of its graph
-        module.eval()
+        module.train(training)
 
 
 @contextmanager

@@ -227,7 +227,7 @@ def test_every_kind_of_module_gives_its_own_result_and_ends_unchanged(name, weig
     before, modes = copy.deepcopy(module.state_dict()), [getattr(part, "training", None) for part in module.modules()]
     snapshot = Snapshot(module)
     first, wide = output(snapshot), output(snapshot, wide=True)
-    output(snapshot, evaluating=True)
+    output(snapshot, training=False)
     assert torch.equal(output(snapshot), first) and torch.equal(output(through_registry(module)), first)
     assert_same_state(module, before)
     assert [getattr(part, "training", None) for part in module.modules()] == modes
@@ -241,7 +241,7 @@ def test_a_scripted_method_and_a_scripted_module_in_training_mode():
     module = torch.jit.script(normed())
     before = copy.deepcopy(module.state_dict())
     assert torch.equal(output(module.forward), output(module))
-    calm = output(module, evaluating=True)
+    calm = output(module, training=False)
     assert_same_state(module, before)
     assert module.training
     torch.testing.assert_close(calm, module.eval()(X))

@@ -102,14 +102,21 @@ class RunIndex:
         """The first step with these values that has this shape too, if there is one."""
         return step if step.shape == shape else self._shaped.get((self.fingerprint(step), shape), step)
 
-    def closest(self, value: np.ndarray, allowed: float, *, varies: bool, after: int = -1) -> Pair | None:
-        """A matching tensor within the allowed error; or else the likeliest one among the steps past `after`."""
+    def closest(
+        self, value: np.ndarray, allowed: float, *, varies: bool, after: int = -1, whole: bool = True
+    ) -> Pair | None:
+        """A matching tensor within the allowed error; or else the likeliest one among the steps past `after`.
+
+        Without `whole`, the sample alone decides.
+        """
         values = sample(value)
         groups = (self._group(value.size, kind) for kind in ((True,) if varies else (False, True)))
         ranked = sorted((each for group in groups for each in group.nearest(values, after)), key=lambda each: each[0])
         likeliest = None
         for error, key in ranked:
             steps = self._likeliest_first(key, value.shape, after)
+            if not whole and error <= allowed:
+                return Pair(steps[0], error, True)
             if error <= _SAMPLE_SLACK * allowed:
                 for step in list({step.buffer: step for step in reversed(steps)}.values())[::-1][:_MOST_ALIKE]:
                     if (error := self.error(value, step)) <= allowed:

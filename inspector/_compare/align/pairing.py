@@ -25,6 +25,7 @@ _STEP_MARGIN = 2  # a quantiser's loss depends on how the values lie, so it may 
 _ULP_MARGIN = 4  # times what moving each input to a neighbouring float does
 _FEWEST_WHOLE = 8  # a constant of fewer whole numbers is a shape or an index, which the reference need not hold
 _FEWEST_DISTINCT = 3  # fewer different values can match by chance
+_LARGE_WEIGHT = 1 << 18  # values
 _REPORT_EVERY = 64  # nodes
 
 
@@ -113,7 +114,9 @@ class Pairing:
         varies = name not in self.capture.fixed
         pair = None
         if is_numeric(value) and value.size and (varies or value.size > _FEWEST_WHOLE or is_float(value.dtype)):
-            pair = self.index.closest(value, self._allowed(name, value, node), varies=varies, after=after)
+            # A wrong weight shows at the node that reads it, and is compared in full there.
+            whole = varies or value.size < _LARGE_WEIGHT or not self.capture.is_stored(name)
+            pair = self.index.closest(value, self._allowed(name, value, node), varies=varies, after=after, whole=whole)
         self.pairs[name] = pair
         # After a doubt, all is off for the same reason. Only quantised noise can hide one and let the rest pass.
         if not self._after_doubt.isdisjoint(reads) and not (pair and pair.confirmed):

@@ -23,7 +23,7 @@ from inspector._compare.search.search import Search
 from inspector._compare.search.trials import Trials, VerifiedFix
 from inspector._compare.search.widening import Widening, widened
 from inspector._compare.verdict import Assessment
-from inspector._core.steps import Run
+from inspector._core.steps import Reached, Run
 from inspector._graph.graph import Node
 from inspector._runtime.execute import Execution
 
@@ -111,14 +111,13 @@ class Case:
             self._probes[key] = self.evidence.probe(resized(self.axes, self.evidence.sample.feeds, sizes), deep=deep)
         return self._probes[key]
 
-    def forced(self, values: Mapping[int, Any], *, deep: bool = False) -> Run | None:
-        """The reference's run where its n-th Python value from a tensor, such as an `if`'s condition, is another."""
-        reference, evidence = self.evidence.reference, self.evidence
-        if not isinstance(reference, FunctionReference):
+    def rerun_reference(self, **options: Any) -> Run | None:
+        """PyTorch's run with the options of `run_module`. None where it fails, is stopped, or cannot be made."""
+        if not isinstance(reference := self.evidence.reference, FunctionReference):
             return None
         try:
-            return reference.run(evidence.sample, evidence.setup.store() if deep else None, forced=values)
-        except ReferenceFailed:
+            return reference.run(self.evidence.sample, None, **options)
+        except (ReferenceFailed, Reached):
             return None
 
     def matches(self, cause: str, change: str, other: Evidence | None, execution: Execution | None = None) -> bool:

@@ -53,6 +53,7 @@ class OutputReport:
     top5_agreement: float | None = None
     run: str | None = None  # the run that the figures are from, where both were made: the one with the larger error
     min_rtol_run: str | None = None  # the run that needs the larger rtol
+    unpadded_error: float | None = None  # the relative error without padded positions, where a loss is judged so
     loss: Loss | None = None  # what a model with less precision has lost, if that matters
 
     @property
@@ -61,7 +62,7 @@ class OutputReport:
 
 
 Reports = dict[str, OutputReport]
-COLUMNS = [field.name for field in fields(OutputReport) if field.name != "loss"]
+COLUMNS = [field.name for field in fields(OutputReport) if field.name not in ("loss", "unpadded_error")]
 
 
 def badness(report: OutputReport) -> tuple[int, float]:
@@ -110,6 +111,7 @@ def judge(
         loss = lost(left, right, precision.loss, role) if floats else lost_labels(actual, expected)
         if precision.quantized:  # single values may be far off where the output is as good as before
             over = over if loss else 0
+    padded = precision.loss and role.counted is not None and not role.counted.all()
     scores = floats and role.scores is not False and not (nans or np.isnan(right).any())
     return OutputReport(
         name,
@@ -120,6 +122,7 @@ def judge(
         over_tolerance=over,
         worst_index=tuple(map(int, np.unravel_index(worst, actual.shape))),
         **(_agreement(left, right) if scores else {}),
+        unpadded_error=relative_error(left[role.counted], right[role.counted]) if padded else None,
         loss=loss,
     )
 
@@ -154,6 +157,15 @@ def _cosine(left: np.ndarray, right: np.ndarray) -> float:
     return float(np.clip(sums[0] / sizes, -1, 1)) if sizes else float(np.array_equal(left, right))
 
 
+def _five_best(scores: np.ndarray) -> np.ndarray:
+    """For a vocabulary, five passes of argmax take a fraction of argpartition's time."""
+    left, best = scores.copy(), []
+    for _ in range(5):
+        best.append(places := left.argmax(1))
+        left[np.arange(len(left)), places] = -np.inf
+    return np.stack(best, 1)
+
+
 def _agreement(left: np.ndarray, right: np.ndarray) -> dict[str, Any]:
     axis = class_axis(left.ndim)
     if (classes := left.shape[axis]) < 2:
@@ -161,6 +173,6 @@ def _agreement(left: np.ndarray, right: np.ndarray) -> dict[str, Any]:
     left, right = (np.moveaxis(scores, axis, -1).reshape(-1, classes) for scores in (left, right))
     figures = {"top1_agreement": float((left.argmax(1) == right.argmax(1)).mean())}
     if classes > 5:  # the share of the reference's five best that are among the model's five best
-        ours, theirs = (np.argpartition(scores, -5, axis=1)[:, -5:] for scores in (left, right))
+        ours, theirs = _five_best(left), _five_best(right)
         figures["top5_agreement"] = float((ours[:, :, None] == theirs[:, None, :]).any(2).mean())
     return figures

@@ -56,7 +56,7 @@ def other_sizes(now: Mapping[str, int]) -> list[dict[str, int]]:
         {symbol: 2 * size for symbol, size in now.items()},
         {symbol: (size + 1) // 2 for symbol, size in now.items()},
     ]
-    return [sizes for sizes in ways if sizes != now]
+    return [sizes for number, sizes in enumerate(ways) if sizes not in (now, *ways[:number])]
 
 
 def _is_data(value: Any) -> bool:

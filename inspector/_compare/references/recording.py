@@ -49,7 +49,11 @@ class Recording:
         return dict(self._run.outputs)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Write one file, which `oi.load_recording` and `oi.compare` open, and return its full path."""
+        """Write one file, which `oi.load_recording` and `oi.compare` open, and return its full path.
+
+        Args:
+            path: The file to write.
+        """
         with writing(path, VERSION) as writer:
             writer.index |= writer.run(self._run)
         return user_path(path)

@@ -11,11 +11,12 @@ from inspector._compare.diagnose.case import Case
 from inspector._compare.diagnose.explanation import Proof, Stage
 from inspector._compare.diagnose.moving import Move, could_be_frozen, escapes, how_it_moves, takes_another_path
 from inspector._compare.search.candidates.constants import stored_numbers
-from inspector._core.steps import Step
+from inspector._core.steps import Forcing, Step
 
 STAGE = Stage.FROZEN
 
 _MOST_RUNS = 24  # of the reference
+_FEW = 4096  # values: a smaller model is soon run to its end
 _FIRST_SUSPECTS = 8
 _OTHER_SCALE = 0.7  # any factor will do that is neither 1 nor a power of 2
 
@@ -33,8 +34,10 @@ def test(case: Case) -> Proof | None:
     culprit = fix.change.node if fix else case.capture.failed or next((s.node for s in case.suspects), None)
     proof = FrozenValue(cause=cause, culprit=culprit, witness=fix.improvement.matched if fix else {}, step=None, size=0)
     steps = escapes(run)
+    # A run that still computes what the model has wrong cannot match it, and may stop there.
+    lacking = next((value for value in [*proof.witness.values()][::-1] if value.size > _FEW and value.any()), None)
     for values in islice(_other_outcomes(case, steps), _MOST_RUNS):
-        (first, value), other = next(iter(values.items())), case.forced(values)
+        (first, value), other = next(iter(values.items())), case.rerun_reference(forced=Forcing(values, lacking))
         # Where an `if` only decides what a later step is given, the file has no branch to be stuck in.
         if other and (not isinstance(value, bool) or takes_another_path(run, other)):
             if case.matches(

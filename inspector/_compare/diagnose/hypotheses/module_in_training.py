@@ -31,7 +31,7 @@ def test(case: Case) -> Proof | None:
         return None
     if not isinstance(evidence.reference, FunctionReference):
         return InTraining(cause="training_mode", strength=Strength.OBSERVED, after_eval="recorded")
-    calm = evidence.reference.run(evidence.sample, None, evaluating=True)
+    calm = evidence.reference.run(evidence.sample, None, training=False)
     if case.matches("training_mode", "run the module as after eval()", evidence.against(calm)):
         return InTraining(cause="training_mode", after_eval="matches")
     if not calm.training and all(np.array_equal(v, calm.outputs.get(path, ())) for path, v in run.outputs.items()):

@@ -3,14 +3,16 @@
 from inspector._compare.diagnose import wording
 from inspector._compare.diagnose.case import Case
 from inspector._compare.diagnose.explanation import Proof, Stage
+from inspector._compare.measure.tolerance import FLOAT32
 from inspector._compare.search.widening import fix_for
 
 STAGE = Stage.NODE
 
 
 def test(case: Case) -> Proof | None:
-    # In float32, a change that the reference's own call gives leaves nothing for a wider type to explain.
-    if not case.capture.in_float16 and case.fix and case.fix.change.step:
+    # In float32, the reference's own call, or a change that leaves only noise, needs no wider type.
+    fix = None if case.capture.in_float16 else case.fix
+    if fix and (fix.change.step or fix.improvement.after <= FLOAT32.floor):
         return None
     if (found := case.widening) is None:
         return None

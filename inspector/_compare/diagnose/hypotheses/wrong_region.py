@@ -11,7 +11,7 @@ from inspector._compare.diagnose.explanation import Proof, Stage
 from inspector._compare.diagnose.moving import escapes
 from inspector._compare.measure.distance import is_numeric, relative_error, sample
 from inspector._compare.measure.tolerance import FLOAT16
-from inspector._compare.operators import MOVES, QUANTIZED_OPS
+from inspector._compare.operators import HEAVY, MOVES, QUANTIZED_OPS
 from inspector._compare.search.cuts import Cut
 from inspector._core.errors import listing
 from inspector._core.steps import Step
@@ -23,8 +23,9 @@ STAGE = Stage.REGION
 _FEWEST_WEIGHTS = 8  # fewer values are settings, not something that was trained
 _ALIKE = 0.8  # a correlation that other weights would not reach, and that coarse steps leave
 _MOST_NAMED = 6
+_MOST_MISSING = 16  # steps in a row
 
-Kind = Literal["permuted", "frozen", "constant", "missing", "coarse", "doubtful", "computed"]
+Kind = Literal["permuted", "frozen", "constant", "missing", "misread", "coarse", "doubtful", "computed"]
 _CAUSES = {
     "permuted": "layout",
     "frozen": "traced_constant",
@@ -54,6 +55,7 @@ def test(case: Case) -> Proof | None:
         "permuted": [node for node in nodes if node.operator in MOVES] + makers * bool(nodes),
         "coarse": [node for node in nodes if node.operator in QUANTIZED_OPS],
         "computed": nodes,
+        "misread": [] if makers[:1] and makers[0].operator in HEAVY else makers,
         "doubtful": nodes,
     }.get(kind, [])
     culprit = next(iter([*likeliest, *filter(None, [cut.reader]), *makers]), None)
@@ -84,7 +86,17 @@ def _kind(case: Case, cut: Cut, nodes: list[Node]) -> Kind:
         return "constant"
     if _after_a_branch(case, step) or any(_has_other_weights(case, node) for node in nodes):
         return "doubtful"
-    return "missing" if not nodes or case.pairing.confirmed(name) else "computed"
+    if nodes and not case.pairing.confirmed(name):
+        return "computed"
+    return "missing" if cut.reader is None or _leads_to(case, name, step) else "misread"
+
+
+def _leads_to(case: Case, name: str, step: Step) -> bool:
+    """Whether the reference computes the step from the tensor that the model has."""
+    pair, index = case.pairing.confirmed(name), case.pairing.index
+    if pair is None or name not in case.capture.graph.producers:
+        return True
+    return index.fingerprint(step) in map(index.fingerprint, index.following([pair.step], set(), _MOST_MISSING))
 
 
 def _is_permuted(case: Case, name: str, ours: np.ndarray, theirs: np.ndarray) -> bool:
@@ -146,6 +158,9 @@ def explain(case: Case, proof: Region) -> str:
         "value that it saw: avoid numpy, .data, .item() and torch.tensor(x) on the way there.",
         "constant": f"{title} has another constant than {case.reference_title}.",
         "missing": f"{title} is right in itself, but a step is missing beside it: {call}.",
+        "misread": (
+            f"{title} passes on another of the reference's tensors than the one that is needed here: that of {call}."
+        ),
         "coarse": f"{title} gives nearly the result of {call}, but its steps are too coarse. Check its scales.",
         "doubtful": (
             f"{computes} something else than {call}. Whether by other operators, weights or branches was not shown."
