@@ -49,7 +49,9 @@ def describe(bench: Bench, defect: Defect) -> str:
     fault = defect.fault
     what: Callable[[Bench, Defect], str] = {"refused": _refusal, "wrong": _error, "rounding": _rounding}[fault.kind]
     text = what(bench, defect)
-    return " ".join(filter(None, [text[0].upper() + text[1:], _remedy(defect)]))
+    return " ".join(
+        filter(None, [text if text.startswith("onnxruntime") else text[0].upper() + text[1:], _remedy(defect)])
+    )
 
 
 def _precision(found: Investigation, runtime: str) -> str:
@@ -83,9 +85,11 @@ def _subject(defect: Defect) -> str:
     return repr(nodes[0]) if len(nodes) == 1 else f"the group {listing(nodes[::-1][:_NAMED][::-1])}"
 
 
-def _only_together(fault: Fault) -> str:
+def _only_together(bench: Bench, fault: Fault) -> str:
     if len(fault.nodes) == 1:
         return ""
+    if not any(bench.can_cut_at(name) for node in fault.nodes[:-1] for name in node.outputs):
+        return " They cannot be run apart, since what passes between them is empty, quantised or not a tensor."
     return f" It takes {len(fault.nodes):,} nodes together to show this, so the runtime probably fuses them."
 
 
@@ -94,7 +98,7 @@ def _refusal(bench: Bench, defect: Defect) -> str:
     assert failure
     verb = _FAILS_BY.get(failure.kind, "refuses")
     said = " within the time-out" if failure.kind is FailureKind.TIMED_OUT else f": {failure.message.rstrip('.')}"
-    return f"{title(bench.runtime)} {verb} {_subject(defect)}{said}.{_only_together(defect.fault)}"
+    return f"{title(bench.runtime)} {verb} {_subject(defect)}{said}.{_only_together(bench, defect.fault)}"
 
 
 def _error(bench: Bench, defect: Defect) -> str:
@@ -110,7 +114,7 @@ def _error(bench: Bench, defect: Defect) -> str:
         f"{title(bench.runtime)} gets {_subject(defect)} wrong, even from the right inputs: "
         f"{_difference(bench, fault)}."
     )
-    return text + _only_together(fault) + hint
+    return text + _only_together(bench, fault) + hint
 
 
 def _rounding(bench: Bench, defect: Defect) -> str:
