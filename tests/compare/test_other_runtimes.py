@@ -145,6 +145,25 @@ def test_the_tolerance_follows_the_runtime_and_the_summary_says_so(name):
     assert (strict.cause, strict.culprit) == ("runtime", None) and f"computes in {name}" in strict.summary
 
 
+def test_a_tie_that_a_quantiser_rounds_the_other_way_is_no_fault():
+    model = parse(
+        """g (float[4, 16] x) => (float[4, 16] y) {
+            q = QuantizeLinear(x, step)  d = DequantizeLinear(q, step)  [soft] s = Softplus(d)  y = MatMul(s, w)
+        }""",
+        step=np.float32(1 / 64),
+        w=W,
+    )
+
+    def rounds_up(path):
+        run = load(path)
+        return lambda feeds: run({name: value * np.float32(1 + 1e-6 * (name == "x")) for name, value in feeds.items()})
+
+    ties = (np.floor(np.abs(X) * 64) + np.float32(0.5)) / 64
+    result = compared(model, rounds_up, ties)
+    assert result.verdict == "match" and result.outputs().relative_error.max() > 1e-3
+    assert compared(model, replacing(Softplus="Neg"), ties).culprit == "soft"
+
+
 ROUNDS = parse(
     "g (float[4, 16] x) => (float[4, 16] y) { a = MatMul(x, w)  [mod] b = Mod <fmod = 1> (a, c)  y = MatMul(b, v) }",
     w=W * 300,

@@ -91,6 +91,15 @@ def test_a_wrong_value_that_reaches_no_output_is_left_out():
     assert found(bench_of(model, normal(6), with_defect(change))) == [("wrong", "bad")]
 
 
+def test_a_runtime_that_cannot_give_empty_outputs_is_refused_where_they_start():
+    def never_empty(path):
+        run = load(path)
+        return lambda feeds: [value + value.max() * 0 for value in run(feeds)]  # an empty array has no maximum
+
+    model = parse("g (float[6] x) => (float[0] y) { a = Neg(x)  [cut] b = Slice(a, z, z)  y = Abs(b) }", z=[0])
+    assert locate(bench_of(model, normal(6), never_empty)).faults[0].node.name == "cut"
+
+
 def test_a_node_that_only_enlarges_rounding_is_not_called_wrong():
     def one_step_lower(path):
         run = load(path)

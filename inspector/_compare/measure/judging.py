@@ -1,15 +1,19 @@
 """The quick test of all outputs of one run. Experiments use it as it is; the verdict goes further."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 
 import numpy as np
 
 from inspector._compare.measure.evidence import Evidence
 from inspector._compare.measure.outputs import OutputReport, Reports, judge
 from inspector._compare.measure.roles import role_of
-from inspector._compare.measure.tolerance import BFLOAT16, FLOAT16, FLOAT32, Precision, Tolerance
+from inspector._compare.measure.tolerance import BFLOAT16, FLOAT16, FLOAT32, QUANTIZED, Precision, Tolerance
+from inspector._compare.operators import INTEGER_LAYERS, QUANTIZERS
+from inspector._graph.document import Document
 from inspector._runtime.arithmetic import arithmetic
 from inspector._runtime.execute import Execution
+from inspector._runtime.options import Runtime, is_plain
 
 BY_ARITHMETIC = {"bfloat16": BFLOAT16, "float16": FLOAT16, "TF32": FLOAT16, "float32": FLOAT32}
 
@@ -41,9 +45,18 @@ def judged(
 
 
 def runtime_precision(evidence: Evidence) -> Precision | None:
-    """That of the user's runtime, where it computes in a narrower type than the model has."""
-    found = arithmetic(evidence.setup.runtime, evidence.model._document)
+    """That of the user's runtime, where it does not round as the run as written does."""
+    runtime, document = evidence.setup.runtime, evidence.model._document
+    if rounds_to_other_steps(runtime, document):
+        return QUANTIZED
+    found = arithmetic(runtime, document)
     return BY_ARITHMETIC[found.name] if found else None
+
+
+def rounds_to_other_steps(runtime: Runtime | None, document: Document) -> bool:
+    """Other kernels take a value near a tie to the next step of a quantiser, and the layers after it spread that."""
+    has_other_kernels = runtime is not None and not is_plain(replace(runtime, config={}))
+    return has_other_kernels and any(node.operator in QUANTIZERS | INTEGER_LAYERS for node in document.nodes.values())
 
 
 def passes(evidence: Evidence, tolerance: Tolerance, execution: Execution | None = None) -> bool:

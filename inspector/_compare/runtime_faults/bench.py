@@ -137,6 +137,10 @@ class Bench:
         layout = self.right.layout(name) if name in self.right else None
         return layout is not None and layout[0].kind in "biuf" and layout[0].isbuiltin == 1 and 0 not in layout[1]
 
+    def is_empty(self, name: str) -> bool:
+        layout = self.right.layout(name) if name in self.right else None
+        return layout is not None and 0 in layout[1]
+
     def results_of(self, node: Node) -> list[str]:
         """The node's outputs that matter and that a part can end with."""
         ends, read = self.graph.output_names, self.graph.consumers

@@ -150,7 +150,7 @@ class _Search:
             node = bench.graph.producers.get(targets[0], node)
         alone = self._alone([node], targets)
         if alone.is_like(beginning):
-            return self._fault(node, targets, alone)
+            return (self._emptying(targets, alone) if alone.failure else None) or self._fault(node, targets, alone)
         if not beginning.failure and self._amplifies_rounding(node, targets, cut, beginning):
             return Fault("rounding", node, tuple(targets), beginning)
 
@@ -178,6 +178,16 @@ class _Search:
             elif other.outputs[0] in bench.constants and (alone := self._alone([other], results)).is_like(outcome):
                 return self._fault(other, results, alone)
         return self._fault(node, targets, outcome)
+
+    def _emptying(self, targets: Sequence[str], outcome: Outcome) -> Fault | None:
+        """Parts are not cut at empty tensors. If this one ends in one, the node that first makes one may be refused."""
+        bench = self.bench
+        for node in outcome.part.nodes[:-1] if all(map(bench.is_empty, targets)) else ():
+            if (results := list(filter(bench.is_empty, node.outputs))) and (
+                alone := self._alone([node], results)
+            ).failure:
+                return self._fault(node, results, alone)
+        return None
 
     def _inputs_of(self, nodes: Collection[Node]) -> set[str]:
         made = {name for node in nodes for name in node.outputs}

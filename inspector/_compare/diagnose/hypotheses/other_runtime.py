@@ -6,9 +6,9 @@ from typing import Any
 
 from inspector._compare.diagnose.case import Case
 from inspector._compare.diagnose.explanation import Proof, Stage, Strength
-from inspector._compare.measure.judging import judged_output
+from inspector._compare.measure.judging import judged_output, rounds_to_other_steps
 from inspector._compare.measure.outputs import as_array
-from inspector._compare.measure.tolerance import Tolerance
+from inspector._compare.measure.tolerance import QUANTIZED, Tolerance
 from inspector._compare.runtime_faults import messages
 from inspector._compare.runtime_faults.investigation import Investigation, Standard, investigate
 from inspector._compare.verdict import Assessment
@@ -56,7 +56,9 @@ def _standard(case: Case) -> Standard:
     by_default = assessment.as_deployed(Tolerance()) or {}
     passes = not (assessment.fails_by_optimizer or any(report.failed for report in by_default.values()))
     judges = (partial(_is_wrong, each, case.given) for each in (assessment, assessment.in_float32 or assessment))
-    return Standard(case.evidence.noise.narrowest, passes, *judges)
+    evidence = case.evidence
+    has_steps = rounds_to_other_steps(evidence.setup.runtime, evidence.model._document)
+    return Standard(QUANTIZED if has_steps else evidence.noise.narrowest, passes, *judges)
 
 
 def _is_wrong(assessment: Assessment, tolerance: Tolerance, output: str, value: Any) -> bool:
