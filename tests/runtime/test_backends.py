@@ -21,7 +21,7 @@ from inspector._runtime.backends.protocol import FailureKind
 from inspector._runtime.execute import execute
 from inspector._runtime.open_model import OpenModel
 from inspector._runtime.options import is_plain, plain_runtime, title
-from inspector._runtime.process import stop_workers
+from inspector._runtime.process import description, stop_workers
 from tests.runtime.loaders import OPENCV, OPENVINO, load, rounding_to
 from tests.support import parse
 
@@ -171,6 +171,12 @@ def test_the_plain_runtime_keeps_only_the_limits():
 @pytest.mark.parametrize("name", ["bfloat16", "float16", "TF32"])
 def test_the_precision_is_measured(name):
     assert arithmetic(oi.Runtime(backend=rounding_to(name)), oi.load(DOUBLE)._document).name == name
+
+
+def test_the_setting_that_turns_off_tf32_keeps_the_other_options():
+    cuda = oi.Runtime(providers=[("CUDAExecutionProvider", {"device_id": 1}), "CPUExecutionProvider"])
+    wanted = [("CUDAExecutionProvider", {"device_id": 1, "use_tf32": 0}), "CPUExecutionProvider"]
+    assert oi.Runtime(**description(cuda)["full_precision"]) == oi.Runtime(providers=wanted)
 
 
 def slightly_wrong(path):
