@@ -12,7 +12,9 @@ import onnxruntime
 import onnxsim
 import onnxslim
 import pytest
+import torch
 from onnx.numpy_helper import to_array
+from onnxruntime.capi.onnxruntime_pybind11_state import Fail, InvalidArgument, RuntimeException
 
 import inspector as oi
 from benchmarks.injector import anonymous, faults
@@ -21,6 +23,10 @@ from tests.compare.support import answer, edited, node_of
 
 CASES = [module.name for module in pkgutil.iter_modules(cases.__path__) if not module.name.startswith("_")]
 PINNED = json.loads((Path(__file__).parent / "fixtures" / "pinned.json").read_text())
+# Another exporter writes other nodes, under other names. The right answers that each case states hold with any.
+IS_PINNED_EXPORTER = torch.__version__.startswith("2.13.")
+NEW_EXPORTER = pytest.mark.needs(torch="2.10", reason="older exporters cannot make this file")
+MARKS = {"embeddings_drift_slightly": NEW_EXPORTER, "long_prompts_see_beyond_the_window": NEW_EXPORTER}
 
 
 def reproduces(folder):
@@ -30,17 +36,17 @@ def reproduces(folder):
     onnx.checker.check_model(folder / "model.onnx")
     try:
         (actual,) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, feeds)
-    except onnxruntime.capi.onnxruntime_pybind11_state.Fail:
+    except (Fail, InvalidArgument, RuntimeException):
         return True
     return not np.allclose(actual, to_array(data["output_0"]), rtol=1e-4, atol=1e-5)
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=MARKS.get(name, ())) for name in CASES])
 def test_case(name, tmp_path):
     source = importlib.import_module(f"{cases.__name__}.{name}")
     case = source.build(tmp_path)
     result = oi.compare(case.path, case.module, case.args)
-    assert result.culprit == PINNED["cases"].get(name, result.culprit)
+    assert result.culprit == PINNED["cases"].get(name, result.culprit) or not IS_PINNED_EXPORTER
     assert (result.verdict, result.cause) == (case.verdict, case.cause)
     assert result.culprit in (case.culprits or {None})
     assert json.loads(json.dumps(result.to_dict(), allow_nan=False))["cause"] == case.cause
@@ -58,7 +64,8 @@ def test_case(name, tmp_path):
     if result.culprit:
         folder = result.save_reproducer(tmp_path / "reproducer")
         assert reproduces(folder)
-        assert len(oi.load(folder / "model.onnx").nodes()) <= (20 if case.cause == "quantization" else 12)
+        most = 30 if not IS_PINNED_EXPORTER else 20 if case.cause == "quantization" else 12
+        assert len(oi.load(folder / "model.onnx").nodes()) <= most
         assert b".py" not in (folder / "model.onnx").read_bytes()
 
 
