@@ -4,15 +4,31 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 PYTEST_ARGS ?= -n 2 --dist loadgroup
 LAB_ARGS ?=
+OLDEST ?= .venv-oldest
+WINDOWS ?= .venv-windows
+WINDOWS_TESTS ?= tests/environments tests/graph tests/model tests/cli tests/views/test_drawing.py \
+	tests/runtime/test_execute.py tests/runtime/test_trace.py tests/compare/test_cases.py
 
-.PHONY: lab test check
+.PHONY: lab test test-oldest test-windows test-other-build check
+
+# One test runs the worker on a second version of onnxruntime, if that environment has been built.
+other_python = $(if $(wildcard $(1)/.installed*),ONNX_INSPECTOR_OTHER_PYTHON=$(abspath $(1))/bin/python)
 
 # Containers often have no user but root.
 lab: $(VENV)/.installed-torch
 	$(BIN)/python -m jupyterlab --allow-root --LabApp.default_url=/lab/tree/notebooks/01-tour.ipynb $(LAB_ARGS)
 
 test: $(VENV)/.installed-test
-	$(BIN)/python -m pytest $(PYTEST_ARGS)
+	$(call other_python,$(OLDEST)) $(BIN)/python -m pytest $(PYTEST_ARGS)
+
+test-oldest: $(OLDEST)/.installed
+	$(call other_python,$(VENV)) $(OLDEST)/bin/python -m pytest $(PYTEST_ARGS)
+
+test-windows:
+	PYTHON=$(PYTHON) tests/environments/windows.sh $(WINDOWS) -m pytest $(WINDOWS_TESTS)
+
+test-other-build:
+	PYTHON=$(PYTHON) tests/environments/other_build.sh
 
 check: $(VENV)/.installed-test
 	$(BIN)/ruff check .
@@ -27,4 +43,8 @@ $(BIN)/pip:
 # The stem names the extra to install.
 $(VENV)/.installed-%: pyproject.toml constraints.txt | $(BIN)/pip
 	$(BIN)/python -m pip install --constraint constraints.txt --editable '.[$*]'
+	touch $@
+
+$(OLDEST)/.installed: pyproject.toml tests/environments/oldest.sh tests/environments/oldest.txt
+	tests/environments/oldest.sh $(OLDEST)
 	touch $@

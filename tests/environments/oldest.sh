@@ -8,7 +8,8 @@ conda=$(command -v micromamba || command -v mamba || command -v conda) || {
   echo "This needs micromamba, mamba or conda on PATH: conda-forge has the CPU build of PyTorch 2.5." >&2
   exit 1
 }
-"$conda" create --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
+[ -d "$prefix/conda-meta" ] && action=install || action=create
+"$conda" $action --quiet --yes --prefix "$prefix" --override-channels --channel conda-forge \
   python=3.10 'pytorch=2.5.1=cpu_generic*' numpy=1.26.4 pip
 pip=("$prefix/bin/python" -m pip --disable-pip-version-check)
 "${pip[@]}" install --quiet --requirement tests/environments/oldest.txt
