@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from inspector._model.access import name_of
-from inspector._shadow.access import calls_of, case_at, comparison_at, shadow_of, texts_of
+from inspector._shadow.access import calls_of, case_at, comparison_at, runtime_of, shadow_of, texts_of
 from inspector._views.html import Html, badge, join, note, paragraph, tag
 from inspector._widgets.choices import given
 from inspector._widgets.comparing import Comparer
@@ -87,6 +88,7 @@ class CallsPanel(Panel):
         model = next(call.model for call in calls_of(shadow) if call.number == number)
         self._mark_row()  # until the call is loaded
         if model in (session.model, session.editor.original):
+            session.begin(Uses.FILE)
             load_call(session, shadow, number)
         else:
             self._question.before_discarding_edits(name_of(model), lambda: load_call(session, shadow, number))
@@ -98,19 +100,19 @@ def session_for(result: Any) -> Session:
     assert shadow
     calls = calls_of(shadow)
     call = next((call for call in calls if call.number == shadow.call), calls[0])
-    session = Session(call.model)
-    session.calls = (shadow, session.now.using(Uses.BOTH_SIDES))
+    session = Session(call.model, runtime=runtime_of(shadow))
+    session.calls = (shadow, session.now.using(Uses.CALLS))
     load_call(session, shadow, call.number)
     return session
 
 
 def load_call(session: Session, shadow: Shadow, number: int) -> None:
-    """Make the call's inputs and reference the session's, and compare. The edits stay if the call's file is open."""
-    comparer, editor = session.part(Comparer), session.editor
+    """Take the call's inputs, reference and runtime, and compare. The edits stay if the call's file is open."""
+    comparer, editor, earlier = session.part(Comparer), session.editor, session.calls[1]
 
     def done(found: tuple[Any, ...]) -> None:
         model, reference, inputs, comparison = found
-        is_current = session.calls is not None and not session.outdated(session.calls[1])
+        is_current = not session.outdated(earlier.using(Uses.GRAPH))
         with session.changing():
             if session.editor is not editor:
                 return
@@ -118,9 +120,11 @@ def load_call(session: Session, shadow: Shadow, number: int) -> None:
                 session.open(model)
             session.choose("reference", given(reference, f"PyTorch, at call {number}"))
             session.choose("inputs", given(inputs, f"those of call {number}"))
-            if is_current or model is session.model:
-                session.calls = (shadow, session.now.using(Uses.BOTH_SIDES))
-        comparer.adopt(comparison, number)
+            session.runtime = runtime_of(shadow)
+        judged = replace(session.now.using(Uses.CALLS), tolerance=earlier.tolerance)
+        if is_current or model is session.model:
+            session.calls = (shadow, judged)
+        comparer.adopt(comparison, number, judged)
 
     def work() -> tuple[Any, ...]:
         return *case_at(shadow, number), comparison_at(shadow, number)

@@ -20,7 +20,6 @@ from inspector._widgets.verdict import Verdict
 
 if TYPE_CHECKING:
     from inspector._compare.result import Comparison
-    from inspector._model.model import Model
 
 Result = TypeVar("Result")
 
@@ -35,11 +34,9 @@ class _LoadedCall:
         """It stays so for a new export of the file."""
         return self.origin.inputs is now.inputs and self.origin.reference is now.reference
 
-    def compare(self, model: Model, tolerances: dict[str, Any]) -> Comparison:
-        result = self.comparison if model is self.comparison.model else self.comparison.rerun(model)
-        return (
-            result.with_tolerance(**tolerances) if any(value is not None for value in tolerances.values()) else result
-        )
+    def compare(self, now: Origin) -> Comparison:
+        result = self.comparison if now.model is self.comparison.model else self.comparison.rerun(now.model)
+        return result if now.tolerance == self.origin.tolerance else result.with_tolerance(**_tolerances(now))
 
 
 class Comparer:
@@ -69,9 +66,9 @@ class Comparer:
         work = self._plan(reuse=True)
         self.actions.run("Comparing", lambda: self.alone(work), self._diagnose, stopped=self._stopped)
 
-    def adopt(self, comparison: Comparison, call: int) -> None:
+    def adopt(self, comparison: Comparison, call: int, origin: Origin) -> None:
         """Compare on a call that was just loaded. Its own comparison knows of state, which a new one would not."""
-        self._loaded = _LoadedCall(comparison, call, self._session.now)
+        self._loaded = _LoadedCall(comparison, call, origin)
         self.start()
 
     def compare_now(self) -> Comparison:
@@ -116,7 +113,7 @@ class Comparer:
             from inspector._widgets.interface_edits import compare_remark
 
             if loaded and loaded.origin.runtime == origin.runtime:
-                result = loaded.compare(origin.model, tolerances)
+                result = loaded.compare(origin)
             elif earlier:
                 result = earlier.rerun(origin.model)
             else:
@@ -161,7 +158,7 @@ class Comparer:
                 return
             session.verdict, self._judging = verdict, None
             if verdict.shadow is not None:
-                session.calls = (verdict.shadow, verdict.origin.using(Uses.BOTH_SIDES | Uses.TOLERANCE))
+                session.calls = (verdict.shadow, verdict.origin.using(Uses.CALLS))
             if verdict.layers is None:
                 return
             bad = verdict.layers[verdict.layers["status"] == "nonfinite"]  # a mask's -inf is healthy

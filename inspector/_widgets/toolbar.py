@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
+from typing import Any
 
 import ipywidgets
 
@@ -79,10 +80,17 @@ class RuntimeChoice(ipywidgets.Dropdown):
         for backend, module in _BACKEND_MODULES.items():
             if find_spec(module):
                 self._fixed.setdefault(TITLES[backend], None if backend == DEFAULT else Runtime(backend=backend))
-        self._chosen = next(iter(self._fixed))
+        self._chosen, self._in_force = next(iter(self._fixed)), session.runtime
         on_change(self, actions.guarded(self._choose))
         session.observe(lambda _: actions.status.attempt(lambda: self._choose(self._chosen)), "cells")
+        session.observe(self._follow_session, "runtime")
         self._choose(self._chosen)
+
+    def _follow_session(self, change: Any) -> None:
+        """Loading a call brings its runtime."""
+        if change.new != self._in_force:
+            self._fixed[title(change.new)] = change.new
+            self._choose(title(change.new))
 
     def _choose(self, label: str) -> None:
         """A variable is followed. If it is gone, its last value stays in force and in the list."""
@@ -90,5 +98,6 @@ class RuntimeChoice(ipywidgets.Dropdown):
         runtimes = self._fixed | {f"{name} (variable)": value for name, value in found if type(value) is Runtime}
         runtimes.setdefault(label, self._session.runtime)
         set_options(self, [(name, name) for name in runtimes], label)
-        self._chosen, self._session.runtime = label, runtimes[label]
+        self._chosen, self._in_force = label, runtimes[label]
+        self._session.runtime = self._in_force
         self.tooltip = f"What runs the model: {runtimes[label] or Runtime()!r}"

@@ -139,7 +139,15 @@ class Workbench(Panel):
         return self._session.part(Comparer).compare_now()
 
     def show_overlay(self, values: Any, *, title: str | None = None) -> None:
-        """Colour the graph by a Series or dict by node name, or by a result. `title` names it in the legend."""
+        """Colour the graph by a value for each node.
+
+        Args:
+            values: A Series or a dict by node name, or a result such as a profile.
+            title: Its name in the legend and in the graph's list of colourings.
+
+        Example:
+            >>> bench.show_overlay(oi.profile(bench.editor.model))
+        """
         overlay = as_overlay(values, title)
         overlay.check(self._document().nodes)
         uses = Uses.MODEL if hasattr(values, "model") else Uses.NOTHING

@@ -6,7 +6,7 @@ import pytest
 import inspector as oi
 from tests.shadow.cases import only_the_first_token_is_right
 from tests.shadow.cases._sequence import prompts
-from tests.widgets.driving import control, controls, message, press, wait, words
+from tests.widgets.driving import control, controls, enter, message, press, wait, words
 
 pytestmark = pytest.mark.usefixtures("no_plots")
 
@@ -69,3 +69,23 @@ def test_a_report_covers_a_shadow(shadow):
     assert (report.model, report.comparison.cause) == (shadow.model, shadow.cause)
     assert re.findall("<h2>(.*?)</h2>", report.html)[-3:] == ["Calls", "Model", "Versions"]
     assert html.escape(shadow.summary.splitlines()[0]) in report.html
+
+
+def test_a_loaded_call_does_not_keep_an_earlier_tolerance(shadow):
+    bench = oi.explore(shadow)
+    wait(bench)
+    enter(bench.comparison, "atol", "1000")
+    load_call(bench, 3)
+    assert bench.result.verdict == "match"
+    enter(bench.comparison, "atol", "")
+    assert bench.compare().verdict == "mismatch" and "Out of date" in words(bench.calls)
+
+
+def test_a_loaded_call_brings_its_runtime(shadow, cell):
+    bench = oi.explore(shadow)
+    wait(bench)
+    cell("import inspector as oi; plain = oi.Runtime(optimize=False)")
+    enter(bench, "Runtime", "plain (variable)")
+    assert "The runtime has changed" in words(bench.calls)
+    load_call(bench, 3)
+    assert (control(bench, "Runtime").value, bench._session.runtime) == ("onnxruntime", None)
