@@ -2,8 +2,9 @@
 
 python -m benchmarks.graph ZOO_FOLDER
 
-Ours is timed from running the cell `oi.explore(path)`, with the package imported, until the graph is painted. Netron
-is timed from asking its running server for the page. CPU time is that of all processes: browser, servers and kernel.
+Ours is timed from running the cell `oi.explore(path)` until the graph is painted: in a new kernel, and with the package
+imported. The floor is a new kernel that only imports the libraries that we need, and shows one button. Netron is timed
+from asking its running server for the page. CPU time is that of all processes: browser, servers and kernel.
 """
 
 import contextlib
@@ -22,6 +23,7 @@ from tests.views.graphs import NODES_PER_LAYER, transformer
 
 RUNS = 3
 PAINTED = "() => new Promise((done) => requestAnimationFrame(() => requestAnimationFrame(done)))"
+FLOOR = "import anywidget, ipywidgets, onnx, pygraphviz; ipywidgets.Button()"
 RESET = """
 import gc, ipywidgets
 from inspector._views.picture.dot import lay_out
@@ -58,6 +60,13 @@ def ours(lab, path):
     return timed(
         lab.page, lambda: lab.show(f"w = oi.explore({str(path)!r}); w").locator(".og-viewer[data-ready]").wait_for()
     )
+
+
+def in_new_kernel(lab, source, selector):
+    lab.show("pass")
+    lab.page.evaluate("() => notebook.sessionContext.restartKernel()")
+    lab.show("pass")
+    return timed(lab.page, lambda: lab.show(source).locator(selector).wait_for())
 
 
 def theirs(lab, path):
@@ -107,21 +116,26 @@ def main(folder):
         for nodes in (10_000, 50_000):
             paths[f"transformer, {nodes:,} nodes"] = path = lab.folder / f"{nodes}.onnx"
             onnx.save(transformer(round(nodes / NODES_PER_LAYER)), path)
-        start = "import inspector as oi; from tests.views.graphs import transformer; oi.explore(transformer(1))"
-        wall, cpu = timed(lab.page, lambda: lab.show(start).locator(".og-viewer[data-ready]").wait_for())
-        print(f"The first workbench in a new kernel, with its imports: {wall:.2f} s, {cpu:.2f} s of CPU\n")
         print(
             "| viewer | model | first picture, s | CPU s | select, CPU s | open a group | first search |\n"
             + "|---" * 7
             + "|"
         )
+        cold = f"import inspector as oi; oi.explore({str(detr)!r})"
+        rivals = {
+            f"Netron {netron.__version__} | DETR": lambda: theirs(lab, detr),
+            "onnx-inspector, new kernel | DETR": lambda: in_new_kernel(lab, cold, ".og-viewer[data-ready]"),
+            "floor, new kernel | none": lambda: in_new_kernel(lab, FLOOR, ".widget-button"),
+        }
+        rounds = [[measure() for measure in rivals.values()] for _ in range(RUNS)]  # in turns, to share any load
+        for label, runs in zip(rivals, zip(*rounds)):
+            wall, cpu = map(statistics.median, zip(*runs))
+            print(f"| {label} | {wall:.2f} | {cpu:.2f} | | | |", flush=True)
+        lab.run("import inspector as oi; oi.explore")
         for label, path in paths.items():
             wall, cpu = medians(lambda path=path: ours(lab, path))
             costs = " | ".join(f"{cost:.2f}" for cost in interactions(lab).values())
             print(f"| onnx-inspector | {label} | {wall:.2f} | {cpu:.2f} | {costs} |", flush=True)
-        lab.show("pass")
-        wall, cpu = medians(lambda: theirs(lab, detr))
-        print(f"| Netron {netron.__version__} | DETR, 2,182 nodes | {wall:.2f} | {cpu:.2f} | | | |")
 
 
 if __name__ == "__main__":

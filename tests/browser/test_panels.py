@@ -94,6 +94,7 @@ def test_the_toolbar_chooses_the_runtime_and_a_report_names_the_edits(lab, offli
     expect(output.locator(".oi-stale")).to_contain_text("The runtime has changed")
     press(output, "Compare")
     expect_verdict(output, "nonfinite")  # OpenCV's Softplus overflows
+    expect(output.locator(".oi-verdict-panel")).to_contain_text("cause: runtime")
     settle(lab, output)
     lab.run("bench.editor.rename('y', 'scores'); bench.compare()")
 
