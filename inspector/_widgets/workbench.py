@@ -177,7 +177,8 @@ class Workbench(Panel):
         return Tabs({title: partial(_panel, self._session, name) for title, name in panels.items()})
 
     def _mount(self) -> None:
-        if self._session.model is not None and self._pages is None:
+        is_first = self._pages is None
+        if self._session.model is not None and is_first:
             self._pages = self._tabs(_PAGES)
             pictures = self._tabs(_PICTURES)
             if not has_graphviz():
@@ -186,7 +187,7 @@ class Workbench(Panel):
             self._main.children = (upper, _panel(self._session, "verdict"), self._pages.add_class("oi-pages"))
         if self._session.calls is not None and self._pages is not None:
             self._pages.add("Calls", partial(_panel, self._session, "calls"))
-            if self._session.verdict is None:
+            if is_first:
                 self._pages.bring_forward("Calls")
 
     def _offer_overlays(self) -> None:

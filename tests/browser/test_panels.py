@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 
 from tests.browser.driving import expect_verdict, explore, open_tab, press, settle
 from tests.support import parse
+from tests.widgets.test_current import export
 
 SHADOW = """
 import pathlib, inspector as oi
@@ -16,6 +17,12 @@ pathlib.Path("decoder").mkdir(exist_ok=True)
 case = only_the_first_token_is_right.build(pathlib.Path("decoder"))
 with oi.shadow(case.files) as shadow:
     case.program()
+"""
+TWO_FILES = """
+import torch, inspector as oi
+first, second = torch.nn.LeakyReLU(0.5), torch.nn.LeakyReLU(0.5)
+with oi.shadow({first: "first.onnx", second: "second.onnx"}) as two:
+    second(first(torch.tensor([-1.0, 2, -3])))
 """
 QUANTISED = """
 import pathlib, inspector as oi
@@ -50,6 +57,27 @@ def test_a_shadows_calls_are_plotted_marked_loaded_and_reported(lab, offline_pag
     report = open_report(lab, offline_page, "shadow")
     expect(report.get_by_role("heading", name="Calls", exact=True)).to_be_visible()
     expect(report).to_contain_text("cause: state")
+
+
+def test_a_click_on_a_call_opens_its_file_and_asks_before_it_discards_edits(lab):
+    export(lab.folder / "first.onnx", 0.5)
+    export(lab.folder / "second.onnx", 0.25)
+    lab.run(TWO_FILES)
+    output = explore(lab, "two")
+    calls, name = output.locator(".oi-calls-panel"), output.locator(".oi-name")
+    expect(name).to_contain_text("second.onnx")
+    expect(output.locator(".oi-verdict-panel")).to_contain_text("cause: attribute")
+    calls.locator("tbody tr", has_text="first.onnx").click()
+    expect(name).to_contain_text("first.onnx")
+    expect_verdict(output, "match")
+    expect(calls.locator(".oi-stale")).to_have_count(0)
+    calls.locator("tbody tr", has_text="second.onnx").click()
+    expect_verdict(output, "mismatch")
+    settle(lab, output)
+    press(output, "Repair")
+    expect(calls).to_contain_text("All match")
+    calls.locator("tbody tr", has_text="first.onnx").click()
+    expect(calls.locator(".oi-question")).to_contain_text("Opening first.onnx discards it")
 
 
 def test_accuracy_is_evaluated_drawn_recovered_undone_and_reported(lab, offline_page):
