@@ -122,6 +122,7 @@ class Assessment:
         return {**self.inner, **self.evidence.expected}
 
     @cached_property
+    @np.errstate(all="ignore")  # wrong guesses give NaN
     def hidden_fault(self) -> VerifiedFix | None:
         """In a quantised graph: a change to a float node that takes away error which its noise would have excused."""
         evidence, pairing = self.evidence, self.pairing

@@ -112,7 +112,7 @@ def _handles_state(attempt: Attempt, culprit: str | None) -> bool:
     node = nodes[culprit]
     if node in graph.upstream(attempt.state_outputs) and node not in graph.upstream(attempt.main_outputs):
         return True
-    movers = [each for each in nodes.values() if each.op in _HANDLES_STATE]
+    movers = [each for each in nodes.values() if each.op in _HANDLES_STATE or each.op == "Cast"]
     return node in _reached(movers, attempt.state_inputs, forward=True) | _reached(movers, attempt.state_outputs)
 
 

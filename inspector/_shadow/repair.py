@@ -62,7 +62,7 @@ def _remedies(shadow: Shadow, rebuilds: Rebuilds) -> Iterator[tuple[Finding, Sha
         if diagnosis.next:
             vars(following)["_diagnosis"] = diagnosis.next
         yield finding, following
-    if departure.drift or finding.rule == "traced_constant":
+    if departure.drift or finding.rule in ("traced_constant", "quantization"):
         return
     for remedy in remedies(departure.comparison, rebuilds):
         if remedy.fix != finding.fix and (other := _with_fix(shadow._outcome, remedy.fix)):

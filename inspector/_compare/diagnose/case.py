@@ -14,11 +14,12 @@ from inspector._compare.experiments import Experiment
 from inspector._compare.measure.capture import Capture
 from inspector._compare.measure.distance import nonfinite_counts
 from inspector._compare.measure.evidence import Evidence
-from inspector._compare.measure.judging import judged, largest_error
+from inspector._compare.measure.judging import judged, largest_error, output_error, passes
 from inspector._compare.measure.sizes import dynamic_axes, resized, sizes_of
 from inspector._compare.measure.tolerance import Tolerance
 from inspector._compare.references.kinds import FunctionReference, ReferenceFailed
 from inspector._compare.search.cuts import Cut, find_cut
+from inspector._compare.search.float_weights import FloatRun, with_float_weights
 from inspector._compare.search.search import Search
 from inspector._compare.search.trials import Trials, VerifiedFix
 from inspector._compare.search.widening import Widening, widened
@@ -28,6 +29,8 @@ from inspector._graph.graph import Node
 from inspector._runtime.execute import Execution
 
 _AFTER_VERDICT = 0.25  # of the search's budget, in a quantised graph whose doubtful places the verdict has searched
+
+_CLEARLY_LESS = 0.5  # of the error
 
 
 class Case:
@@ -87,6 +90,12 @@ class Case:
         return self.search.best(_AFTER_VERDICT if inside else 1.0)
 
     @cached_property
+    def in_float(self) -> FloatRun | None:
+        """The model with the reference's weights in place of those that are packed into a few bits."""
+        possible = self.evidence.runs and self.evidence.run.steps and self.evidence.noise.narrowest.quantized
+        return with_float_weights(self.trials) if possible else None
+
+    @cached_property
     def widening(self) -> Widening | None:
         return widened(self.trials)
 
@@ -128,8 +137,17 @@ class Case:
         ran = not (other.sample.refused or (execution or other.written).failure)
         passed = ran and not any(report.failed for report in reports.values())
         passed &= all(math.prod(reports[name].shape or ()) > 0 for name in self.wrong)
+        if passed and self._error_within_noise is not None:
+            passed = largest_error(reports) < _CLEARLY_LESS * self._error_within_noise
         self.note(cause, change, passed, after=largest_error(reports))
         return passed
+
+    @cached_property
+    def _error_within_noise(self) -> float | None:
+        """A fault in a quantised model may leave outputs that pass the quick test. Then passing it shows nothing."""
+        evidence = self.evidence
+        hidden = self.wrong and evidence.noise.narrowest.quantized and passes(evidence, self.tolerance)
+        return output_error(evidence) if hidden else None
 
     def note(self, cause: str, change: str, passed: bool, *, node: Node | None = None, after: float = math.nan) -> None:
         name, outcome = node and self.capture.origin(node), "confirmed" if passed else "ruled out"

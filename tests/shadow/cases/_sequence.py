@@ -215,14 +215,14 @@ def export_seq2seq(
     return {model.get_encoder(): [encoder], model: [first, later]}
 
 
-def export_genai(model: hf.PreTrainedModel, folder: Path) -> Path:
-    """Build a float32 file with GroupQueryAttention nodes, as onnxruntime-genai does."""
+def export_genai(model: hf.PreTrainedModel, folder: Path, precision: str = "fp32") -> Path:
+    """Build a file with GroupQueryAttention nodes, as onnxruntime-genai does."""
     with mock.patch("logging.basicConfig"):  # the import would turn on every library's INFO messages
         builder = pytest.importorskip("onnxruntime_genai.models.builder")
 
     checkpoint = folder / "checkpoint"
     words = tokenizers.models.BPE({f"<{index}>": index for index in range(VOCABULARY)}, [])
-    args = (None, str(checkpoint), str(folder), "fp32", "cpu", str(folder / "cache"))
+    args = (None, str(checkpoint), str(folder), precision, "cpu", str(folder / "cache"))
     with redirect_stdout(io.StringIO()), redirect_stderr(io.StringIO()):
         model.save_pretrained(checkpoint)
         hf.PreTrainedTokenizerFast(tokenizer_object=tokenizers.Tokenizer(words)).save_pretrained(checkpoint)

@@ -34,6 +34,8 @@ def test(case: Case) -> Proof | None:
     pairing = case.pairing
     if not all(pairing.precision(name).quantized for name in case.wrong):
         return None
+    if case.in_float and not case.in_float.matches:
+        return None  # the graph is wrong even without the rounding
     jumps = list(_jumps(case))
     followed = all(pairing.confirmed(name) for name in case.wrong)
     drowned = any(jump.after > _DROWNED for jump in jumps) and not any(

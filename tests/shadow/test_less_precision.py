@@ -1,0 +1,59 @@
+"""Decoders that are quantised, or run in a narrow type: what was lost is said, and only real faults are named."""
+
+import pytest
+from onnxruntime.quantization import quantize_dynamic
+
+import inspector as oi
+from tests.shadow.cases._sequence import export_genai, greedy, prompts
+from tests.shadow.support import diagnosis, shadowed, with_names_swapped
+
+
+@pytest.fixture(scope="module")
+def in_int8(decoder, tmp_path_factory):
+    path = tmp_path_factory.mktemp("int8") / "model.onnx"
+    quantize_dynamic(decoder[1], path, op_types_to_quantize=["MatMul"], per_channel=True)
+    return decoder[0], path
+
+
+@pytest.fixture(scope="module")
+def in_int4(decoder, tmp_path_factory):
+    return decoder[0], export_genai(decoder[0], tmp_path_factory.mktemp("int4"), "int4")
+
+
+def test_int4_is_shown_to_lose_by_its_weights_alone(in_int4):
+    module, path = in_int4
+    shadow = shadowed({module: path}, greedy(module, prompts(12), 2))
+
+    assert diagnosis(shadow) == ("mismatch", 0, "quantization")
+    assert "has lost what it carries" in shadow.summary
+    experiment = shadow.comparison.experiments().iloc[-1]
+    assert (experiment["outcome"], experiment["error_after"] < 1e-4) == ("confirmed", True)
+
+
+def test_int4_is_not_blamed_for_a_wrong_node(in_int4):
+    module, path = in_int4
+    editor = oi.Editor(path)
+    node = editor.model.nodes(op="GroupQueryAttention").index[0]
+    editor.set_attributes(node, rotary_interleaved=1)
+    shadow = shadowed({module: editor.model}, greedy(module, prompts(12), 1))
+
+    assert (shadow.cause, shadow.culprit) == ("attribute", node)
+
+
+def test_swapped_state_is_found_beside_the_noise_of_int8(in_int8):
+    module, path = in_int8
+    program = greedy(module, prompts(12), 3)
+    assert "less precision" in shadowed({module: path}, program).summary
+    spoiled = with_names_swapped(path, "past_key_values.1.key", "past_key_values.1.value")
+
+    assert diagnosis(shadowed({module: spoiled}, program)) == ("mismatch", 1, "state")
+
+
+def test_a_fault_within_the_noise_is_not_put_down_to_the_inputs(in_int8):
+    module, path = in_int8
+    editor = oi.Editor(path)
+    node = editor.model.nodes(op="Softmax").index[-1]
+    editor.set_attributes(node, axis=1)
+    shadow = shadowed({module: editor.model}, greedy(module, prompts(8), 1))
+
+    assert (shadow.cause, shadow.culprit) == ("attribute", node)
