@@ -16,7 +16,7 @@ from inspector._compare.search.widening import float32_fix
 from inspector._compare.verdict import Assessment
 from inspector._core.errors import listing
 from inspector._core.findings import Finding
-from inspector._core.steps import Forcing, Run
+from inspector._core.steps import Forcing, Run, Step
 from inspector._graph.graph import Node
 
 _MOST_WARNINGS = 5  # of one kind
@@ -102,9 +102,9 @@ def _python_branches(evidence: Evidence) -> Iterator[Finding]:
     lines: dict[str, dict[int, bool]] = {}
     for number, step in enumerate(escapes(evidence.run)):
         if isinstance(value := step.arguments["value"], bool):
-            lines.setdefault(step.source or step.module or "the module", {})[number] = not value
+            lines.setdefault(_line(step), {})[number] = not value
     for line, flipped in list(lines.items())[:_MOST_WARNINGS]:
-        if _other_side_matters(evidence, flipped) and not _holds_on_the_other_side(evidence, flipped):
+        if _other_side_matters(evidence, flipped) and not _holds_on_the_other_side(evidence, line):
             message = (
                 f"The module branches in Python on a tensor's value at {line}, and the file has no such branch. It "
                 "matches on these inputs, but may not on inputs that go the other way. Use torch.where or torch.cond."
@@ -124,7 +124,7 @@ def _other_side_matters(evidence: Evidence, flipped: dict[int, bool]) -> bool:
         return False
 
 
-def _holds_on_the_other_side(evidence: Evidence, flipped: dict[int, bool]) -> bool:
+def _holds_on_the_other_side(evidence: Evidence, line: str) -> bool:
     """Libraries skip a mask that hides nothing, and export the general case. Such a mask shows that."""
     feeds = evidence.sample.feeds if evidence.reference.runnable else {}
     masks = [
@@ -133,9 +133,15 @@ def _holds_on_the_other_side(evidence: Evidence, flipped: dict[int, bool]) -> bo
         if isinstance(v, np.ndarray) and v.size and np.isin(v, (0, 1)).all() and not v.all()
     ]
     probes = (evidence.probe({name: np.ones_like(feeds[name])}) for name in masks[:_MOST_MASKS])
-    return any(probe and _goes(probe.run, flipped) and passes(probe, Tolerance()) for probe in probes)
+    return any(
+        probe and _outcomes(probe.run, line) != _outcomes(evidence.run, line) and passes(probe, Tolerance())
+        for probe in probes
+    )
 
 
-def _goes(run: Run, wanted: dict[int, bool]) -> bool:
-    values = [step.arguments["value"] for step in escapes(run)]
-    return any(values[number : number + 1] == [value] for number, value in wanted.items())
+def _outcomes(run: Run, line: str) -> list[object]:
+    return [step.arguments["value"] for step in escapes(run) if _line(step) == line]
+
+
+def _line(step: Step) -> str:
+    return step.source or step.module or "the module"

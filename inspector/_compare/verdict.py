@@ -28,6 +28,8 @@ from inspector._runtime.options import is_plain, plain_runtime
 
 _MOST_DOUBTS = 8  # places in a quantised graph where a fault is looked for
 _BUDGET_PER_DOUBT = 0.05  # of a diagnosis's, since a healthy model pays it too
+# With outputs alone, a fault is looked for in a small graph, where many values are far beyond what its steps explain.
+_MOST_BLIND_NODES, _FEWEST_VALUES, _BEYOND_STEPS = 64, 16, 3
 _MOST_LEFT = 0.9  # of the outputs' error, after a change that mends a real fault
 
 
@@ -126,6 +128,8 @@ class Assessment:
     def hidden_fault(self) -> VerifiedFix | None:
         """In a quantised graph: a change to a float node that takes away error which its noise would have excused."""
         evidence, pairing = self.evidence, self.pairing
+        if not evidence.run.steps:
+            return self._fault_from_outputs()
         vouched, producers = vouched_nodes(pairing), evidence.capture.graph.producers
         doubts = [
             name for name in pairing.doubted if pairing.off(name) and producers[name].operator not in QUANTIZED_OPS
@@ -147,6 +151,20 @@ class Assessment:
                 if after < _MOST_LEFT * before:
                     return fix
         return None
+
+    def _fault_from_outputs(self) -> VerifiedFix | None:
+        evidence, pairing, actual = self.evidence, self.pairing, self.evidence.arrays(self.evidence.written)
+        doubts = {
+            name: value
+            for name, value in evidence.expected.items()
+            if is_numeric(value) and value.size >= _FEWEST_VALUES and value.shape == actual[name].shape
+            if relative_error(actual[name], value) > _BEYOND_STEPS * pairing.predicted(name) > 0
+        }
+        suspects = (
+            find_suspects(pairing, doubts, None) if len(evidence.capture.graph.nodes) <= _MOST_BLIND_NODES else []
+        )
+        suspects = [suspect for suspect in suspects if suspect.node.operator not in QUANTIZED_OPS]
+        return Search(Trials(evidence, pairing, Tolerance(), doubts, suspects, self.experiments, judging=False)).best()
 
     @cached_property
     def fails_by_optimizer(self) -> bool:
@@ -200,12 +218,12 @@ class Assessment:
             ):
                 reports[name] = replace(report, status="match", over_tolerance=0)
             elif evidence.deep and precision.quantized and report.status == "match" and name in evidence.expected:
-                reports[name] = self._quantized(report, precision, inside)
+                reports[name] = self._quantized(report, precision)
         return reports
 
-    def _quantized(self, report: OutputReport, precision: Precision, inside: bool) -> OutputReport:
+    def _quantized(self, report: OutputReport, precision: Precision) -> OutputReport:
         evidence, name = self.evidence, report.output
-        if inside and (fault := self.hidden_fault):
+        if fault := self.hidden_fault:
             if fault.change.node in evidence.capture.graph.upstream([name]):
                 return replace(report, status="mismatch")
         if any(quantizer.has_wrong_scale for quantizer in self.quantizers):

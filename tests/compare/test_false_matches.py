@@ -14,6 +14,7 @@ from torch import nn
 import inspector as oi
 from tests.compare.cases._case import convs, export, mlp
 from tests.compare.support import Lambda, answer, node_of
+from tests.support import parse
 
 
 def masked_logits(fill):
@@ -95,6 +96,16 @@ def test_a_wrong_factor_in_a_quantised_model_is_found_and_mended(position, tmp_p
             ("match", None, "none") if factor == 0.5 else ("mismatch", node_of(model, "Mul"), "weights")
         )
     assert oi.repair(result).fixed
+
+
+@pytest.mark.parametrize(("factor", "found"), [(2.0, ("match", None, "none")), (2.3, ("mismatch", "gain", "weights"))])
+def test_expected_outputs_are_enough_for_a_wrong_factor_after_a_quantiser(factor, found):
+    model = parse(
+        f"g (float[4,16] x) => (float[4,16] y) <float step = {{0.03}}, int8 zero = {{0}}, float k = {{{factor}}}> {{"
+        "q = QuantizeLinear(x, step, zero) d = DequantizeLinear(q, step, zero) [gain] y = Mul(d, k) }"
+    )
+    x = torch.randn(4, 16).numpy()
+    assert answer(oi.compare(model, 2 * x, x)) == found
 
 
 @pytest.mark.parametrize("channels_first", [False, True])
@@ -192,3 +203,16 @@ def test_a_match_warns_of_a_python_branch_with_its_line(exported):
     (warning,) = result.findings
     assert (result.verdict, warning.rule, warning.severity) == ("match", "python_branch", "warning")
     assert f"test_false_matches.py:{forward.__code__.co_firstlineno + 2}" in warning.message
+
+
+def test_a_librarys_shortcut_for_a_mask_of_ones_is_no_such_branch(exported):
+    def forward(m, x, mask):
+        if torch.jit.is_tracing() or not (mask.all() or mask[:, :0].sum() > 0):
+            x = x * mask
+        return m.net(x)
+
+    module, x, mask = Lambda(forward, net=mlp(4, 3)), torch.rand(2, 4), torch.ones(2, 4).triu()
+    model = exported(module, (x, mask))
+    assert (
+        oi.compare(model, module, (x, mask)).findings == oi.compare(model, module, (x, torch.ones(2, 4))).findings == ()
+    )

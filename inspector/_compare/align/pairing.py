@@ -69,6 +69,10 @@ class Pairing:
     def precision(self, name: str) -> Precision:
         return self.noise.at(name, self.capture.graph)
 
+    def predicted(self, name: str) -> float:
+        """The relative error that the steps of the quantisers since the last matching tensor should cause."""
+        return self._steps.get(name, 0.0)
+
     def confirmed(self, name: str) -> Pair | None:
         pair = self.pairs.get(name)
         return pair if pair and pair.confirmed else None

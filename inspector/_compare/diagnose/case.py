@@ -83,11 +83,11 @@ class Case:
     @cached_property
     def fix(self) -> VerifiedFix | None:
         """One change to one node after which the model matches the reference there."""
-        inside = self.evidence.runs and self.evidence.run.steps and self.evidence.noise.narrowest.quantized
-        hidden = self.assessment.hidden_fault if inside else None
+        quantized = self.evidence.runs and self.evidence.noise.narrowest.quantized
+        hidden = self.assessment.hidden_fault if quantized else None
         if hidden and hidden.change.node in self.capture.graph.upstream(self.wrong):
             return hidden
-        return self.search.best(_AFTER_VERDICT if inside else 1.0)
+        return self.search.best(_AFTER_VERDICT if quantized and self.evidence.run.steps else 1.0)
 
     @cached_property
     def in_float(self) -> FloatRun | None:

@@ -90,7 +90,8 @@ def _solved(trials: Trials, start: float, making: Making, tensor: str, target: n
 
     before, at = start, start * (1 + _FIRST_STEP) if start else _FIRST_STEP
     old = sample(capture.values[tensor]) - target
-    noise = max(trials.pairing.precision(tensor).floor, trials.pairing.inherited.get(tensor, 0.0) / 2)
+    pairing = trials.pairing
+    noise = max(pairing.precision(tensor).floor, pairing.inherited.get(tensor, 0.0) / 2, pairing.predicted(tensor) / 2)
     enough = _FLOOR_MARGIN * noise * float(np.linalg.norm(target))
     for _ in range(_STEPS):
         new = residual(at)

@@ -33,6 +33,7 @@ MOST_TRIALS = 1500
 _MOST_BYTES = 1 << 33  # of the values and weights that trials go through
 _OTHER_INPUTS = 3  # on which a guess about a decision must hold
 _LEAST_GAIN = 1.5  # an error must fall by this factor, or the tensor may only have slipped under its allowance
+_SURE_GAIN = 4  # with outputs alone, no change to one node takes so much of quantisers' noise away
 _FEW_LABELS, _MANY_SUSPECTS = 6, 12  # among many suspects, some change would hit a few labels or flags by chance
 _LARGE, _FAR_OFF = 1 << 16, 0.6  # for a large output, a sample shows a gross error for much less
 
@@ -188,8 +189,11 @@ class Trials:
 
     def _passes(self, name: str, value: Any) -> bool:
         value, expected = as_array(value), self.wrong[name]
-        if expected is None or value.shape != expected.shape or not self._judging:
+        if expected is None or value.shape != expected.shape:
             return False
+        if not self._judging:
+            before, after = self._errors(name, value, expected)
+            return not self.evidence.run.steps and before > _SURE_GAIN * after
         labels = value.dtype.kind in "biu" and len(set(sample(expected).tolist())) < _FEW_LABELS
         if labels and len(self.suspects) > _MANY_SUSPECTS:
             return False
