@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 
 import inspector as oi
@@ -51,7 +52,7 @@ def test_a_score_holds_only_for_its_samples_metric_and_original(files, cell):
 
 def test_a_function_as_the_original_is_scored_and_not_ranked(files, cell):
     cell.variables["samples"], original = SAMPLES, uneven_weights()
-    bench = oi.explore(files[0], lambda x: run(original, {"x": x.numpy()})[0])
+    bench = oi.explore(files[0], lambda x: run(original, {"x": np.asarray(x)})[0])
     choose(bench.accuracy, "Samples", "samples")
     press(bench.accuracy, "Evaluate")
     assert bench.accuracy.result.drop > 0.01 and "choose the float ONNX model" in words(bench.accuracy)
