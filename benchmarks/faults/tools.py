@@ -55,11 +55,11 @@ def rewritten(folder, module, args, at, rewrite, cause, *also, verdict="mismatch
 
 def changed(module, at, rewrite):
     """A copy of the module in which `rewrite` replaces the methods that match `at`, such as "layers.*.rotate"."""
-    twin = copy.deepcopy(module)
-    owners, method = _owners(twin, at)
+    altered = copy.deepcopy(module)
+    owners, method = _owners(altered, at)
     for owner in owners if rewrite else ():
         setattr(owner, method, MethodType(rewrite, owner))
-    return twin
+    return altered
 
 
 def located(folder, module, args, at, rewrite=None, *, gap=False, dynamo=False, **options):

@@ -264,8 +264,8 @@ def healthy_simplified_detector(folder):
 @case
 def healthy_hardswish_spelled_out(folder):
     module, args = mobilenet()
-    twin = changed(module, "blocks.*.activate", lambda self, x: x * F.relu6(x + 3) / 6)
-    return healthy(export(twin, args, folder, dynamo=True), module, args)
+    altered = changed(module, "blocks.*.activate", lambda self, x: x * F.relu6(x + 3) / 6)
+    return healthy(export(altered, args, folder, dynamo=True), module, args)
 
 
 @case

@@ -105,18 +105,18 @@ def box_sizes_are_not_capped(folder):
 @case
 def tower_has_the_weights_before_averaging(folder):
     module, args = anchors()
-    twin = copy.deepcopy(module)
-    for weight in twin.tower.parameters():
+    altered = copy.deepcopy(module)
+    for weight in altered.tower.parameters():
         weight.data *= 1 + 0.03 * torch.randn_like(weight)
-    path = export(twin, args, folder, dynamo=False)
+    path = export(altered, args, folder, dynamo=False)
     return faulty(path, module, args, named(path, "Conv", under="/tower/tower.0/"), "weights")
 
 
 @case
 def later_frame_comes_first(folder):
     module, args = trained(ChangeDetector()), tuple(torch.randn(2, 1, 3, 8, 8))
-    twin = changed(module, "frames", lambda self, first, second: (second, first))
-    path = export(twin, args, folder, dynamo=False, input_names=["input_0", "input_1"])
+    altered = changed(module, "frames", lambda self, first, second: (second, first))
+    path = export(altered, args, folder, dynamo=False, input_names=["input_0", "input_1"])
     return faulty(path, module, args, (), "input_order")
 
 

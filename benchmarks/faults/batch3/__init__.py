@@ -94,9 +94,9 @@ def expert_weights_do_not_sum_to_one(folder):
 @case
 def adapter_was_merged_without_its_scale(folder):
     module, args = experts()
-    twin = changed(module, "adapted.forward", lambda self, x: self.base(x))
-    twin.adapted.base.weight.data += twin.adapted.b.weight.data @ twin.adapted.a.weight.data
-    path = export(twin, args, folder, dynamo=False)
+    altered = changed(module, "adapted.forward", lambda self, x: self.base(x))
+    altered.adapted.base.weight.data += altered.adapted.b.weight.data @ altered.adapted.a.weight.data
+    path = export(altered, args, folder, dynamo=False)
     culprits = named(path, "MatMul", "Add", under="/adapted/")
     return faulty(path, module, args, culprits, "weights", "operator")
 
@@ -165,10 +165,10 @@ def scaling_of_a_narrowed_view_is_lost(folder):
 @case
 def one_batch_norm_was_left_in_training(folder):
     module, args = conformer()
-    twin = copy.deepcopy(module)
-    twin.blocks[1].batch_norm.train()
+    altered = copy.deepcopy(module)
+    altered.blocks[1].batch_norm.train()
     options = {"training": torch.onnx.TrainingMode.PRESERVE, "do_constant_folding": False}
-    path = export(twin, args, folder, dynamo=False, **options)
+    path = export(altered, args, folder, dynamo=False, **options)
     return faulty(path, module, args, named(path, "BatchNormalization", under="/blocks.1/"), "training_mode")
 
 
@@ -269,9 +269,9 @@ def healthy_slimmed_experts(folder):
 @case
 def healthy_merged_adapter(folder):
     module, args = experts()
-    twin = changed(module, "adapted.forward", lambda self, x: self.base(x))
-    twin.adapted.base.weight.data += 0.25 * twin.adapted.b.weight.data @ twin.adapted.a.weight.data
-    return healthy(export(twin, args, folder, dynamo=False), module, args)
+    altered = changed(module, "adapted.forward", lambda self, x: self.base(x))
+    altered.adapted.base.weight.data += 0.25 * altered.adapted.b.weight.data @ altered.adapted.a.weight.data
+    return healthy(export(altered, args, folder, dynamo=False), module, args)
 
 
 @case
