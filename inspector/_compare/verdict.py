@@ -44,6 +44,7 @@ class Assessment:
     def as_written(self, tolerance: Tolerance) -> Reports:
         if (False, tolerance) not in self._reports:
             reports = self._allowing_for_rounding(tolerance) | self._inner_reports(self.evidence.written, tolerance)
+            reports = _without_shared_nans(reports) if self._runtime_is_wrong_besides_nans else reports
             self._reports[False, tolerance] = reports if tolerance.given else self._with_less_precision(reports)
         return self._reports[False, tolerance]
 
@@ -66,6 +67,18 @@ class Assessment:
         wide = replace(runtime, **narrow.full_precision)
         return None if wide == runtime else Assessment(self.evidence.on_runtime(wide))
 
+    @cached_property
+    def _runtime_is_wrong_besides_nans(self) -> bool:
+        """NaN that the reference has too would otherwise be the whole diagnosis, and hide the runtime's fault."""
+        evidence = self.evidence
+        if is_plain(evidence.setup.runtime) or not evidence.runs:
+            return False
+        written = self._default_reports
+        if not any(r.failed for r in written.values()) or any(r.failed for r in _without_shared_nans(written).values()):
+            return False
+        deployed = judged(evidence, evidence.deployed or evidence.written, Tolerance())
+        return any(report.failed for report in _without_shared_nans(deployed).values())
+
     def _hidden_by_rounding(self, deployed: Execution) -> Reports:
         """A narrow type's tolerance would excuse a fault. Float32 shows it, and the real run must then share it."""
         if self.in_float32 is None or (wide := self.in_float32.evidence.deployed) is None or wide.failure:
@@ -82,6 +95,7 @@ class Assessment:
     def other_run(self, execution: Execution, tolerance: Tolerance) -> Reports:
         """For a run of the same graph with other settings, or on another runtime."""
         reports = self._with_noise(execution, tolerance) | self._inner_reports(execution, tolerance)
+        reports = _without_shared_nans(reports) if self._runtime_is_wrong_besides_nans else reports
         if tolerance.given:
             return reports
         least = runtime_precision(self.evidence)
@@ -244,6 +258,11 @@ class Assessment:
         optimized = ModelReference(reference.model, replace(reference.runtime, optimize=True), reference.memory)
         again = judged(evidence.against(optimized.run(evidence.sample, None)), execution, Tolerance())
         return reports if any(report.failed for report in again.values()) else again
+
+
+def _without_shared_nans(reports: Reports) -> Reports:
+    shared = (name for name, each in reports.items() if each.status == "nonfinite" and each.over_tolerance == 0)
+    return reports | {name: replace(reports[name], status="match") for name in shared}
 
 
 def _is_accumulated(report: OutputReport, precision: Precision) -> bool:

@@ -93,6 +93,13 @@ def test_a_fusion_of_onnxruntime_is_worked_around_too():
     np.testing.assert_allclose(mended, oi.run(model, X)["y"], atol=1e-6)
 
 
+def test_a_nan_that_the_reference_has_too_does_not_hide_the_fault():
+    x = np.concatenate([X, np.full((1, 16), np.nan, "f")])
+    assert compared(NET, replacing(Softplus="Relu"), x).culprit == "soft"
+    healthy = compared(NET, load, x)
+    assert healthy.verdict == "nonfinite" and healthy.cause != "runtime"
+
+
 def test_a_crash_is_located():
     def crashes(path):
         return os.abort() if any(node.op_type == "Neg" for node in onnx.load(path).graph.node) else load(path)

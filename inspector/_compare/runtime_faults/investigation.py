@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 from inspector._compare.measure.judging import BY_ARITHMETIC
 from inspector._compare.measure.tolerance import Precision
+from inspector._compare.operators import DEQUANTIZERS, HEAVY, MOVES, QUANTIZERS
 from inspector._compare.runtime_faults.bench import Bench, Judge, departure
 from inspector._compare.runtime_faults.locating import Fault, Located, locate
 from inspector._compare.runtime_faults.workarounds import Approximation, Workaround, edited, nearest, work_around
@@ -24,6 +25,7 @@ from inspector._runtime.unfold import unfold
 _SECONDS_AFTER_A_HANG = 60  # for each part, since about half of them will hang too
 _MOST_AMPLIFIERS = 3  # kinds of node that enlarge rounding errors. With more, the errors add up everywhere
 _FLOOR_MARGIN = 4  # a healthy tensor may be off by a few times what one node adds
+_PASS_ON = MOVES | QUANTIZERS | DEQUANTIZERS | {"Cast"}
 
 # Why no node can be blamed: the runtime runs no model at all, or none with the file's versions, or lacks memory, or
 # only rounds differently.
@@ -45,7 +47,7 @@ class Defect:
     """A fault, and what can be done about it."""
 
     fault: Fault
-    culprit: Node  # the fault's node or, if that is a call, a branch or a loop, the node at fault inside it
+    culprit: Node  # the main one of the fault's nodes or, for a call, a branch or a loop, the node at fault inside
     workaround: Workaround | None
     approximation: Approximation | None
 
@@ -149,8 +151,16 @@ def _defects(bench: Bench, located: Located) -> tuple[Defect, ...]:
         if workaround is None:
             hopeless.add(likeness)
         approximation = nearest(bench, fault) if is_first and workaround is None else None
-        defects.append(Defect(fault, _inside(bench, fault) or fault.node, workaround, approximation))
+        defects.append(Defect(fault, _inside(bench, fault) or _main_node(bench, fault), workaround, approximation))
     return tuple(sorted(defects, key=lambda defect: defect.fault.kind != "refused"))
+
+
+def _main_node(bench: Bench, fault: Fault) -> Node:
+    """Runtimes fuse simple steps into a layer, so that layer is where to look. Without one, it is the last node."""
+    computing = (
+        node for node in fault.nodes if not bench.fixed.issuperset(node.outputs) and node.operator not in _PASS_ON
+    )
+    return next((node for node in computing if node.operator in HEAVY or node.attributes), fault.node)
 
 
 def _inside(bench: Bench, fault: Fault) -> Node | None:

@@ -73,8 +73,9 @@ def locate(bench: Bench, *, dead_ends: bool = False, most_kinds: int = _MOST_SEA
     return Located(search.in_order(kinds), complete=True)
 
 
-def _cut(kinds: Sequence[Sequence[Fault]]) -> set[str]:
-    return {name for faults in kinds for fault in faults for name in fault.targets}
+def _cut(bench: Bench, kinds: Sequence[Sequence[Fault]]) -> set[str]:
+    """All of a node's results, or it would run again for the others."""
+    return {name for faults in kinds for fault in faults for name in (*fault.targets, *bench.results_of(fault.node))}
 
 
 def _bisect(good: int, bad: int, outcome: Outcome, test: Callable[[int], Outcome | None]) -> tuple[int, Outcome]:
@@ -101,7 +102,7 @@ class _Search:
 
     def without(self, kinds: Sequence[Sequence[Fault]]) -> Outcome | None:
         """The whole model, with right values in place of these faults. None if nothing is left to run."""
-        bench, cut = self.bench, _cut(kinds)
+        bench, cut = self.bench, _cut(self.bench, kinds)
         # The faulty nodes' inputs are checked too, or their right results would hide every fault before them.
         reads = (name for faults in kinds for fault in faults for name in fault.node.reads)
         inner = [name for name in reads if name in bench.graph.producers and name not in bench.constants]
@@ -113,7 +114,7 @@ class _Search:
         return tuple(sorted((fault for faults in kinds for fault in faults), key=lambda fault: position[fault.node]))
 
     def first_fault(self, kinds: Sequence[Sequence[Fault]], whole: Outcome) -> Fault | None:
-        bench, cut, ends = self.bench, _cut(kinds), set(whole.part.document.graph.output_names)
+        bench, cut, ends = self.bench, _cut(self.bench, kinds), set(whole.part.document.graph.output_names)
         nodes = whole.part.nodes
         # Nodes that only prepare constants run along with their first reader, as they would be folded into it.
         steps = [

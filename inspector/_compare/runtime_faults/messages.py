@@ -38,7 +38,8 @@ def overview(found: Investigation) -> str:
     first, *others = found.defects
     lines.append(describe(found.bench, first))
     for kind, sentence in _OTHERS.items():
-        if nodes := [defect.culprit for defect in others if defect.fault.kind == kind]:
+        culprits = dict.fromkeys(defect.culprit for defect in others if defect.fault.kind == kind)
+        if nodes := [node for node in culprits if node is not first.culprit]:
             ops = ", ".join(f"{count} {op}" for op, count in Counter(node.op for node in nodes).items())
             named = listing(nodes, _NAMED) + (f" ({ops})" if len(nodes) > _NAMED else "")
             lines.append(sentence.format(named))
@@ -80,7 +81,7 @@ def _without_a_node(found: Investigation) -> str:
 
 def _subject(defect: Defect) -> str:
     nodes: Sequence[object] = defect.fault.nodes
-    if defect.culprit is not defect.fault.node:
+    if defect.culprit not in nodes:
         return f"{defect.culprit} inside {defect.fault.node}"
     return repr(nodes[0]) if len(nodes) == 1 else f"the group {listing(nodes[::-1][:_NAMED][::-1])}"
 
@@ -145,7 +146,7 @@ def _remedy(defect: Defect) -> str:
         return f"It can be written as {defect.workaround.description}."
     if defect.fault.kind == "rounding":
         return ""
-    if defect.culprit is not defect.fault.node and defect.fault.node.bodies:
+    if defect.culprit not in defect.fault.nodes and defect.fault.node.bodies:
         return "Nodes inside an If, a Loop or a Scan are not rewritten."
     if near := defect.approximation:
         edits = ", ".join(f"editor.{edit!r}" for edit in near.edits if edit.method == "set_attributes")
