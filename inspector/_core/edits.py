@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from inspector._core.errors import counted
 from inspector._core.plain import plain
 
 
@@ -52,6 +53,8 @@ def _brief(value: Any) -> str:
     """One short line, whatever the value."""
     if _is_large(value):
         return f"<{value.dtype} array {value.shape}>"
+    if type(value).__name__ == "ModelProto":  # this module does not import onnx
+        return f"<model of {counted(len(value.graph.node), 'node')}>"
     if isinstance(value, Mapping):
         return f"{{{_some([f'{key!r}: {_brief(item)}' for key, item in value.items()])}}}"
     if isinstance(value, list | tuple):

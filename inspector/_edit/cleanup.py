@@ -31,7 +31,7 @@ def without_orphans(before: Document, after: Document) -> Document:
     old_roots = [before.graph, *(function.graph for function in before.functions)]
 
     def swept(root: Graph, index: int) -> Graph:
-        if root is old_roots[index]:
+        if index >= len(old_roots) or root is old_roots[index]:  # a new function, or an untouched one
             return root
         used = {name for graph in old_roots[index].graphs() for name in (*graph.consumers, *graph.output_names)}
         weights = used.union(*(graph.consumers for graph in root.graphs()))  # also those of new nodes that go

@@ -96,3 +96,14 @@ def test_a_declaration_of_a_tensor_that_is_gone_does_not_take_its_name():
     editor.splice(parse("p (float[2] x) => (float[2] y) { a = Neg(x) y = Abs(a) }"))
     assert editor.model.nodes().outputs.tolist() == [("a",), ("y",)]
     assert run(editor.model, np.float32([1, -2]))[0].tolist() == [1, 2]
+
+
+def test_parts_may_bring_their_own_functions():
+    text = """<ir_version: 10, opset_import: ["": 18, "own": 1]>
+        p (float[m, 3] {0}) => (float[m, 3] {1}) {{ {1} = own.Twice({0}) }}
+        <domain: "own", opset_import: ["": 18]> Twice (x) => (y) {{ y = Add(x, x) }}"""
+    editor, edit = host(), oi.Edit("splice", (parse(text.format("b", "c")),))
+    assert repr(edit) == "splice(<model of 1 node>)"
+    editor.apply(edit)
+    editor.splice(parse(text.format("a", "b")))
+    np.testing.assert_allclose(run(editor.model, X)[1], 4 * X * W, rtol=1e-6)
