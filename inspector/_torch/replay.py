@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import onnx
+import onnx.inliner
 import torch
 
 from inspector._core.steps import Ref, Size, Step
@@ -173,7 +174,8 @@ def _dynamo(module: Replay, example: Any, free_axes: Any, opset: int, names: dic
     shapes = (tuple(dict.fromkeys(free, torch.export.Dim.AUTO) for free in free_axes),) if any(free_axes) else None
     version = max(opset, _OLDEST_DYNAMO_OPSET)
     options = {"dynamo": True, "opset_version": version, "dynamic_shapes": shapes, "verbose": False}
-    return torch.onnx.export(module, example, **options, **names).model_proto
+    proto = torch.onnx.export(module, example, **options, **names).model_proto
+    return onnx.inliner.inline_local_functions(proto) if proto.functions else proto  # PyTorch 2.5 leaves functions
 
 
 @contextlib.contextmanager
