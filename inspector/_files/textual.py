@@ -65,7 +65,9 @@ def as_text(proto: onnx.ModelProto, form: str) -> bytes:
     except (InspectorError, ValueError, TypeError):
         whole = False
     if not whole or (form == "onnxtxt" and (proto.graph.sparse_initializer or proto.training_info)):
-        raise InspectorError(f"This model cannot be written in {_TITLES[form]} without loss. Save it as .onnx.")
+        rounds = form == "onnxtxt" and tuple(map(int, onnx.__version__.split(".")[:2])) < (1, 24)
+        remark = " Older versions of onnx round the numbers in it, and onnx 1.24 does not." if rounds else ""
+        raise InspectorError(f"This model cannot be written in {_TITLES[form]} without loss.{remark} Save it as .onnx.")
     return data
 
 

@@ -96,7 +96,7 @@ def test_a_buffer_that_was_just_written():
     assert oi.load(buffer).to_proto() == dense()
 
 
-EXACT_TEXT = pytest.mark.needs(onnx="1.20", reason="older onnx rounds weights in its text syntax")
+EXACT_TEXT = pytest.mark.needs(onnx="1.24", reason="older onnx rounds weights in its text syntax")
 NAMED_DEPTH = pytest.mark.needs(protobuf="6", reason="older protobuf does not say why it cannot parse")
 
 
