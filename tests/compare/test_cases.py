@@ -26,7 +26,15 @@ PINNED = json.loads((Path(__file__).parent / "fixtures" / "pinned.json").read_te
 # Another exporter writes other nodes, under other names. The right answers that each case states hold with any.
 IS_PINNED_EXPORTER = torch.__version__.startswith("2.13.")
 NEW_EXPORTER = pytest.mark.needs(torch="2.10", reason="older exporters cannot make this file")
-MARKS = {"embeddings_drift_slightly": NEW_EXPORTER, "long_prompts_see_beyond_the_window": NEW_EXPORTER}
+MARKS = dict.fromkeys(
+    (
+        "embeddings_drift_slightly",
+        "long_prompts_see_beyond_the_window",
+        "neighbour_mean_keeps_one_message",
+        "recurrent_state_drifts",
+    ),
+    NEW_EXPORTER,
+)
 
 
 def reproduces(folder):

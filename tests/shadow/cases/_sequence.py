@@ -16,6 +16,7 @@ import pytest
 import tokenizers
 import torch
 import transformers as hf
+import transformers.masking_utils
 from torch import Tensor, nn
 
 from tests.compare.cases._case import Cause, Verdict
@@ -35,6 +36,16 @@ SIZES = {
 Axes = dict[int, str]
 
 CACHE = "cache" if "cache" in inspect.signature(hf.LlamaForCausalLM.forward).parameters else "past_key_values"
+
+
+def _broadcast_mask(mask: Callable[..., Tensor], bh_indices: bool = True) -> Callable[..., Tensor]:
+    return lambda batch, head, queries, keys: mask(batch, head, queries[:, None], keys[None, :])
+
+
+# transformers 4 builds its masks with vmap, whose sizes PyTorch 2.5 freezes in an export.
+if torch.__version__ < "2.6" and hasattr(hf.masking_utils, "_vmap_for_bhqkv"):
+    hf.masking_utils._vmap_for_bhqkv = _broadcast_mask
+    hf.masking_utils._is_torch_greater_or_equal_than_2_5 = False  # so that no row is fully masked, which exports as NaN
 
 
 @dataclass(frozen=True)
@@ -95,6 +106,8 @@ def export_step(
 ) -> Path:
     """Export `step(model, inputs by name)` quietly. Each input is an example and its dynamic axes."""
     axes = {name: dynamic for name, (_, dynamic) in inputs.items()}
+    if dynamo and any(axes.values()) and torch.__version__ < "2.8":
+        pytest.skip("needs torch 2.8: named dynamic_shapes")
     options = {"dynamic_shapes": (tuple(axes.values()),)} if dynamo else {"dynamic_axes": axes | outputs}
     with warnings.catch_warnings(), torch.no_grad():
         warnings.simplefilter("ignore")
