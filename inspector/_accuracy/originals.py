@@ -70,7 +70,7 @@ class Original:
             assert isinstance(self._reference, FunctionReference)
             check_cancelled()
             with watching(lambda *_: None):  # its own progress would hide the count of samples
-                outputs = dict(self._reference.run(sample, None, evaluating=True).outputs)
+                outputs = dict(self._reference.run(sample, None, training=False).outputs)
             feeds = dict(sample.feeds)
         if self._pairs is None:
             self._pairs = self._paired(feeds, outputs, labelled)
