@@ -45,7 +45,6 @@ def _broadcast_mask(mask: Callable[..., Tensor], bh_indices: bool = True) -> Cal
 # transformers 4 builds its masks with vmap, whose sizes PyTorch 2.5 freezes in an export.
 if torch.__version__ < "2.6" and hasattr(hf.masking_utils, "_vmap_for_bhqkv"):
     hf.masking_utils._vmap_for_bhqkv = _broadcast_mask
-    hf.masking_utils._is_torch_greater_or_equal_than_2_5 = False  # so that no row is fully masked, which exports as NaN
 
 
 @dataclass(frozen=True)
@@ -65,6 +64,8 @@ class Sequence:
 def tiny(architecture: type[hf.PreTrainedModel], **config: Any) -> hf.PreTrainedModel:
     """A random model, with the uneven biases and gains that training leaves behind."""
     torch.manual_seed(0)
+    if torch.__version__ < "2.6":  # its export of fused attention gives NaN on padding
+        config = {"attn_implementation": "eager", **config}
     model = architecture(architecture.config_class(**config)).eval()
     for parameter in model.parameters():
         if parameter.ndim == 1:
