@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import inspector as oi
+from inspector._widgets import accuracy
 from tests.accuracy.networks import SAMPLES, quantized, run, uneven_weights
 from tests.widgets.driving import control, enter, message, press, wait, words
 
@@ -55,6 +56,7 @@ def test_a_function_as_the_original_is_scored_and_not_ranked(files, cell):
     bench = oi.explore(files[0], lambda x: run(original, {"x": np.asarray(x)})[0])
     choose(bench.accuracy, "Samples", "samples")
     press(bench.accuracy, "Evaluate")
+    assert message(bench.accuracy) == ""
     assert bench.accuracy.result.drop > 0.01 and "choose the float ONNX model" in words(bench.accuracy)
     press(bench.accuracy, "Recover")
     assert "choose the float ONNX model" in message(bench.accuracy) and bench.editor.edits == ()
@@ -62,7 +64,8 @@ def test_a_function_as_the_original_is_scored_and_not_ranked(files, cell):
     assert bench._session.inputs is bench.accuracy.result.worst[0]
 
 
-def test_a_recovery_is_not_applied_to_a_model_that_was_edited_meanwhile(files, cell):
+def test_a_recovery_is_not_applied_to_a_model_that_was_edited_meanwhile(files, cell, monkeypatch):
+    monkeypatch.setattr(accuracy, "recover", accuracy.ranked)  # the same without the search, which takes seconds
     cell.variables["samples"] = SAMPLES[:4]
     bench = oi.explore(*files)
     choose(bench.accuracy, "Samples", "samples")

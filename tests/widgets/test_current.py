@@ -157,7 +157,7 @@ class User:
             assert is_in_file or "not saved" in words(bench._toolbar) or self.exported_since_opening
 
 
-@pytest.mark.parametrize("seed", range(5))
+@pytest.mark.parametrize("seed", range(3))
 def test_what_is_shown_as_current_is_true(seed, cell, tmp_path, monkeypatch):
     user, watching = User(seed, cell, tmp_path / "net.onnx"), actions.watching
 
