@@ -48,7 +48,9 @@ def test(case: Case) -> Proof | None:
     runtime = resolved(case.evidence.setup.runtime, optimize=True)
     if not (is_onnxruntime(runtime) and runtime.optimize and _matches(case, replace(runtime, optimize=False))):
         return None
-    level = next((level for level in LEVELS if not _matches(case, replace(runtime, optimize=level))), "all")
+    level = next((level for level in LEVELS if not _matches(case, replace(runtime, optimize=level))), None)
+    if level is None:  # the failure is the same at every level, as when the file is too new for this version
+        return None
     runtime = replace(runtime, optimize=level)
     return WrongPass(cause="runtime", culprit=_first_changed(case, runtime), level=level, passes=_needed(case, runtime))
 
