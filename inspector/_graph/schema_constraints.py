@@ -157,3 +157,13 @@ def _cropping_needs_a_region(node: Node, version: int) -> Iterator[str]:
     given = node.attributes
     if given.get("coordinate_transformation_mode") == "tf_crop_and_resize" and not any(node.inputs[1:2]):
         yield "coordinate_transformation_mode='tf_crop_and_resize' needs the input roi"
+
+
+@_constrains("Scan")
+def _one_entry_per_scanned_tensor(node: Node, version: int) -> Iterator[str]:
+    if version >= 9 and isinstance(inputs := node.attributes.get("num_scan_inputs"), int):
+        counts = {"input": inputs, "output": len(node.outputs) - (len(node.inputs) - inputs)}
+        for side, count in counts.items():
+            for name in (f"scan_{side}_axes", f"scan_{side}_directions"):
+                if (value := node.attributes.get(name)) and len(value) != count:
+                    yield f"{name}={value} must have one entry for each scanned {side}, and there are {count}"

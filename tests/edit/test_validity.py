@@ -101,3 +101,15 @@ def test_allowzero_is_simply_dropped_where_sizes_follow_the_inputs():
     editor.set_opset(13)
     assert "Pad" not in ops(editor.model)
     assert_outputs_kept(editor, normal(3, 4))
+
+
+@pytest.mark.parametrize("name", ["scan_input_axes", "scan_output_directions"])
+def test_scan_takes_one_entry_for_each_scanned_tensor(name):
+    editor = editor_of("""g (float[2] start, float[3, 2] x) => (float[2] total, float[3, 2] y) {
+        [scan] total, y = Scan<num_scan_inputs=1, body=b (float[2] s, float[2] r) => (float[2] t, float[2] o) {
+            t = Add(s, r) o = Neg(t)
+        }>(start, x)
+    }""")
+    editor.set_attributes("scan", **{name: [0]})
+    with pytest.raises(oi.InspectorError, match="one entry for each scanned"):
+        editor.set_attributes("scan", **{name: [0, 0]})
