@@ -7,11 +7,13 @@ from inspector._compare.measure.outputs import OutputReport, Reports, badness
 from inspector._compare.measure.tolerance import Tolerance, rounded_up
 from inspector._compare.remarks import not_compared
 from inspector._compare.verdict import Assessment
+from inspector._core.errors import listing
 from inspector._graph.types import shape_text
 from inspector._runtime.arithmetic import arithmetic
 from inspector._runtime.options import is_plain, title
 
 SHOWN_DIGITS = 3
+_MOSTLY_NOISE = 0.1  # a relative error that passed only because so much noise was measured
 
 
 def headline(assessment: Assessment, tolerance: Tolerance, verdict: str, reports: Reports) -> str:
@@ -45,6 +47,11 @@ def _matching(assessment: Assessment, tolerance: Tolerance, reports: Reports) ->
         text += (
             f" The model computes in {evidence.noise.narrowest.name}. Its error is {share:.1%} of the output's "
             f"size{padding}, which loses little."
+        )
+    faint = [r.output for r in compared if r not in narrow and (r.relative_error or 0) > _MOSTLY_NOISE]
+    if faint and not tolerance.given:
+        text += (
+            f" But on these inputs {listing(faint, 3)} is hardly larger than its rounding noise, so that shows little."
         )
     if evidence.deployed and evidence.deployed.refusal and is_plain(evidence.setup.runtime):
         text += " But onnxruntime does not run the file as it is."

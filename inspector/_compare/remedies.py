@@ -14,6 +14,7 @@ from inspector._compare.measure.sizes import dynamic_axes
 from inspector._compare.measure.variants import other_sizes
 from inspector._compare.references.kinds import ModelReference
 from inspector._compare.result import Comparison
+from inspector._compare.search.cuts import cut_after
 from inspector._compare.search.rebuild import rebuilt
 from inspector._core.edits import Edit
 from inspector._core.findings import Finding
@@ -40,6 +41,8 @@ class Rebuilds:
         if not (possible and wanted and _has_torch()) or self._unquantized > MOST_UNQUANTIZED:
             return None
         cut = (explanation.proof and explanation.proof.cut) or case.cut
+        if cut is None and cause == "quantization" and explanation.culprit:
+            cut = cut_after(case.pairing, explanation.culprit)
         if cut is None or (key := frozenset(step.index for step in cut.steps.values())) in self._done:
             return None
         self._done.add(key)

@@ -36,7 +36,17 @@ def _scatter_mean(a: Mapping[str, Any]) -> torch.Tensor:
     return (total + own) / (count + 1) if a["include_self"] else torch.where(count > 0, total / count.clamp(min=1), own)
 
 
-# The dispatcher's private operators in the words that the older exporter knows, and calls that ONNX has no form for.
+def _log1p(x: torch.Tensor) -> torch.Tensor:
+    kept = (1 + x) - 1  # what rounding leaves of x; dividing by it takes that rounding out again
+    return torch.where(kept == 0, x, (1 + x).log() * (x / kept))
+
+
+def _distances(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
+    return (first.unsqueeze(-2) - second.unsqueeze(-3)).square().sum(-1).sqrt()
+
+
+# The dispatcher's private operators in the words that the older exporter knows, and safe forms of calls that ONNX lacks
+# and that both exporters spell naively.
 _SPELLINGS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
     "view": lambda a: a["self"].reshape(*a["size"]) if "size" in a else NotImplemented,
     "_unsafe_view": lambda a: a["self"].reshape(*a["size"]),
@@ -51,6 +61,10 @@ _SPELLINGS: dict[str, Callable[[Mapping[str, Any]], Any]] = {
     "_safe_softmax": lambda a: a["self"].softmax(a["dim"]).masked_fill(a["self"].amax(a["dim"], True) == -math.inf, 0),
     "scatter_reduce": lambda a: _scatter_mean(a) if a["reduce"] == "mean" else NotImplemented,
     "atan2": lambda a: torch.atan2(a["self"], torch.where((a["self"] == 0) & (a["other"] == 0), 1.0, a["other"])),
+    "expm1": lambda a: (a["self"] / 2).tanh() * (a["self"].exp() + 1),
+    "log1p": lambda a: _log1p(a["self"]),
+    "_cdist_forward": lambda a: _distances(a["x1"], a["x2"]) if a["p"] == 2 else NotImplemented,
+    "_euclidean_dist": lambda a: _distances(a["x1"], a["x2"]),
     "logaddexp": lambda a: torch.maximum(a["self"], a["other"]) + (1 + (-(a["self"] - a["other"]).abs()).exp()).log(),
     "log_sigmoid_forward": lambda a: (a["self"].clamp(max=0) - (1 + (-a["self"].abs()).exp()).log(),),
 }

@@ -29,6 +29,20 @@ def test_a_mask_value_does_not_hide_other_weights(fill, exported):
     assert answer(oi.compare(model, masked_logits(fill), x)) == ("mismatch", node_of(model, "Gemm"), "weights")
 
 
+def test_a_large_offset_does_not_hide_other_weights(exported):
+    x, (module, other) = torch.randn(3, 8), (Lambda(lambda m, x: m.net(x) + 1e5, net=nn.Linear(8, 10)) for _ in "ab")
+    model = exported(module, (x,))
+    assert oi.compare(model, module, x).verdict == "match"
+    assert answer(oi.compare(model, other, x)) == ("mismatch", node_of(model, "Gemm"), "weights")
+
+
+def test_a_match_of_mere_noise_says_so(exported):
+    module, x = Lambda(lambda m, x: (m.net(x) - 20).sigmoid(), net=nn.Linear(8, 10)), torch.randn(3, 8)
+    result = oi.compare(exported(module, (x,)), module, x)
+    assert result.verdict == "match"
+    assert "shows little" in result.summary
+
+
 @pytest.mark.parametrize("rows", [1, 4, 64])
 def test_a_small_column_does_not_hide_beside_large_ones(rows, exported):
     def scaled(small):

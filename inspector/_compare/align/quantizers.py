@@ -13,7 +13,7 @@ from inspector._graph.graph import Node
 
 LOSSY = 0.08  # a fitting 8-bit scale loses 0.01 to 0.04 of a tensor's size
 _TOO_COARSE = 3  # times the scale that would cover these values; calibration on other inputs gives up to two
-_USUAL = 0.9  # this share of the values, the smallest, are no outliers
+_USUAL = 0.5  # this share of the values, the smallest, are no outliers
 _RECTIFIERS = ("relu", "hardtanh", "clamp", "clamp_min", "threshold", "Relu", "Clip")
 _MOST_VALUES = 1 << 16  # that are looked at, evenly spaced
 

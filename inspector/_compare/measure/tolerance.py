@@ -6,6 +6,7 @@ from numbers import Real
 
 import numpy as np
 
+from inspector._compare.measure.distance import sample
 from inspector._core.errors import InspectorError
 
 
@@ -33,6 +34,8 @@ _THIN_SHARE = 0.2  # of the whole output's typical size, for a thin channel that
 _BY_CHANCE = 0.01  # a thin channel has a size of its own if chance would make one so small less often than this
 _OUTLIER = 100  # times the size of the smaller values: a mask, or a channel in other units
 _NEAR_ZERO_BY_CHANCE = 3  # so many values may lie far below the rest without showing a scale of their own
+# An offset that all values share carries nothing: it is allowed 16 roundings, and the rest this share of its spread.
+_OFFSET_ROUNDING, _OFFSET_SHARE = 2e-6, 0.01
 _MOST_COUNTED = 1 << 16  # values that are enough to tell the scales apart
 
 
@@ -61,7 +64,10 @@ class Tolerance:
             return (self.atol or 0.0) + (self.rtol or 0.0) * size.astype(np.float64, copy=False)
         if precision is None or not size.size:
             return 0.0
-        return precision.relative * size + precision.relative * typical_sizes(size) + noise
+        allowed = precision.relative * size + precision.relative * typical_sizes(size)
+        if precision is FLOAT32 and (spread := _spread_beside_offset(expected)):
+            allowed = np.minimum(allowed, np.maximum(_OFFSET_ROUNDING * size, _OFFSET_SHARE * spread))
+        return allowed + noise
 
     def __str__(self) -> str:
         return f"rtol={self.rtol or 0:g}, atol={self.atol or 0:g}" if self.given else "the default tolerance"
@@ -70,6 +76,15 @@ class Tolerance:
 def finite_sizes(values: np.ndarray) -> np.ndarray:
     size = np.abs(values)
     return size if np.isfinite(size.max(initial=0)) else np.where(np.isfinite(size), size, 0)
+
+
+def _spread_beside_offset(expected: np.ndarray) -> float:
+    """That of values which all lie near one large number, and which differ by more than its rounding. Else 0."""
+    values = sample(expected)
+    if len(values) < THIN or not np.isfinite(values).all():
+        return 0.0
+    spread, offset = float(values.std()), abs(float(values.mean()))
+    return spread if _OFFSET_ROUNDING * offset < spread < _OFFSET_SHARE * offset else 0.0
 
 
 def typical_sizes(size: np.ndarray) -> np.ndarray | float:

@@ -6,6 +6,7 @@ from itertools import islice
 
 import numpy as np
 
+from inspector._compare.align.pairing import Pairing
 from inspector._compare.align.suspects import Standing, Suspect
 from inspector._compare.align.translations import translations_of
 from inspector._compare.measure.distance import is_numeric, sample
@@ -18,6 +19,7 @@ from inspector._graph.types import is_float
 
 _MOST_TRIALS = 400
 _MOST_PER_INPUT = 8  # tensors of the reference that have the input's size
+_FURTHEST = 12  # nodes from a quantiser to the end of its layer
 _NEAREST = 6  # steps whose constants and inputs are looked at too
 _LARGEST_WEIGHT = 1 << 20  # values; a larger one is left to the search for wrong weights
 
@@ -57,6 +59,18 @@ def find_cut(trials: Trials) -> Cut | None:
             return Cut(steps, values, node, found)
         trials.note(change, found)
     return _at_an_output(trials)
+
+
+def cut_after(pairing: Pairing, node: Node) -> Cut | None:
+    """At the first result of a layer after the node that is near a tensor of the reference."""
+    capture, past_layer = pairing.capture, False
+    for later in (node, *capture.graph.downstream(node.outputs)[:_FURTHEST]):
+        past_layer |= later.operator in HEAVY
+        pair = pairing.confirmed(name := later.outputs[0]) or pairing.off(name)
+        if past_layer and pair and is_float((ours := capture.values[name]).dtype) and name not in capture.fixed:
+            theirs = np.array(pairing.index.run.value(pair.step), ours.dtype).reshape(ours.shape)
+            return Cut({name: pairing.index.shaped(pair.step, ours.shape)}, {name: theirs}, None, None)
+    return None
 
 
 def fitting(trials: Trials, name: str, step: Step) -> np.ndarray | None:

@@ -10,8 +10,9 @@ from onnx import TensorProto
 from inspector._compare.align.suspects import Standing
 from inspector._compare.experiments import Experiment, Outcome
 from inspector._compare.measure.capture import Capture
-from inspector._compare.measure.distance import is_numeric, nonfinite_counts, relative_error
+from inspector._compare.measure.distance import MASKED, is_numeric, nonfinite_counts, relative_error
 from inspector._compare.operators import HEAVY
+from inspector._compare.search.candidates.constants import numbers_of
 from inspector._compare.search.trials import Improvement, Trials
 from inspector._core.edits import Edit
 from inspector._core.errors import counted
@@ -159,7 +160,17 @@ def _exact_constants(trials: Trials, nodes: Sequence[Node]) -> dict[str, np.ndar
             pair = index.closest(value, trials.pairing.precision(name).floor, varies=False)
             if pair and pair.confirmed:
                 exact[name] = np.asarray(index.run.value(pair.step)).reshape(value.shape)
+            if value.size == 1 and (number := _before_clamping(trials, abs(value.item()))):
+                exact[name] = np.full(value.shape, np.copysign(number, value.item()))
     return exact
+
+
+def _before_clamping(trials: Trials, size: float) -> float | None:
+    """Converters move a number that float16 cannot hold to the edge of its range. This finds the reference's."""
+    (least, most), run = _SAFE_IN_FLOAT16, trials.evidence.run
+    theirs = {abs(n) for suspect in trials.suspects for step in suspect.nearby for n in numbers_of(run, step)}
+    beyond = [n for n in theirs if (0 < n < least and size < least) or (most < n < np.inf and size >= -MASKED)]
+    return min(beyond, key=lambda number: abs(np.log(number / (size or least))), default=None)
 
 
 def float32_fix(capture: Capture, culprit: Node) -> tuple[Edit, ...]:

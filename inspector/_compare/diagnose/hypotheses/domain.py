@@ -112,5 +112,5 @@ def explain(case: Case, proof: OutsideDomain) -> str:
         does, where = proof.outside
         places = f" in {counted(int(where.sum()), 'place')}" if where.ndim else ""
         why = f"{case.capture.title(proof.culprit)} {does}{places}. A wider type does not help. "
-        why += "Clamp its input or add a small epsilon in the PyTorch code."
+        why += "Clamp its input or add a small epsilon" + " in the PyTorch code" * case.birth.is_shared + "."
     return wording.born(case, case.birth, why)

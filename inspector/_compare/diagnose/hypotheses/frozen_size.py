@@ -96,7 +96,7 @@ def _by_the_exports_size(case: Case, cause: str) -> Proof | None:
         sizes, (symbol, lead) = {s: each.size for s, each in option.items()}, next(iter(option.items()))
         report("Trying other sizes")
         if _matches(case, cause, sizes) and _only_there(case, cause, sizes, symbol, lead):
-            culprit = case.fix.change.node if case.fix else case.capture.failed or lead.node
+            culprit = case.capture.failed or (case.fix.change.node if case.fix else lead.node)
             return FrozenSize(
                 cause=cause, culprit=culprit, suspects=(lead.node,), sizes=sizes, step=lead.step, constant=lead.constant
             )
@@ -205,11 +205,11 @@ def explain(case: Case, proof: FrozenSize) -> str:
             f"no constant: {moves} with {sizes}."
         )
     else:
-        holder = case.capture.title(proof.suspects[0])
+        holder, call = case.capture.title(proof.suspects[0]), wording.call(case, proof.step)
         found = (
-            f"{holder} has the constant size {proof.constant:.6g}, where {wording.call(case, proof.step)} has "
-            "a number that "
-            f"follows the input. The two agree with {sizes}, and there the model matches."
+            f"The model matches with {sizes}. With that size, a number that "
+            "follows the "
+            f"input in {call} equals the constant {proof.constant:.6g} of {holder}."
         )
     return (
         f"{found}\nThe export kept a size that it saw. Compute it from tensor.shape at each call, with no "

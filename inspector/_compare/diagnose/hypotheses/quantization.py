@@ -62,7 +62,7 @@ def _tried(case: Case, bypasses: list[Bypass]) -> Lossy:
     given = {name: value for bypass in reversed(bypasses) for name, value in bypass.given.items()}
     before, after = case.trials.output_errors(nodes, given)
     left = after / before if 0 < before < math.inf else float(after >= before)
-    first = max(bypasses, key=lambda bypass: bypass.quantizer.error if bypass.quantizer else math.inf)
+    first = max(bypasses, key=lambda bypass: bypass.quantizer.loss if bypass.quantizer else math.inf)
     outcome = "confirmed" if left <= _MOSTLY_GONE else "helped" if left < _MOST_LEFT else "ruled out"
     change = (
         "pass the values around it" if len(bypasses) == 1 else f"pass the values around all {len(bypasses)} quantisers"

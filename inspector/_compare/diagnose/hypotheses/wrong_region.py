@@ -22,6 +22,7 @@ STAGE = Stage.REGION
 
 _FEWEST_WEIGHTS = 8  # fewer values are settings, not something that was trained
 _ALIKE = 0.8  # a correlation that other weights would not reach, and that coarse steps leave
+_AXIS_CALLS = {"permute", "transpose", "t", "view", "_unsafe_view", "clone", "pixel_shuffle", "pixel_unshuffle", *MOVES}
 _MOST_NAMED = 6
 _MOST_MISSING = 16  # steps in a row
 
@@ -53,7 +54,8 @@ def test(case: Case) -> Proof | None:
     makers = [*filter(None, [capture.graph.producers.get(name)])]
     likeliest = {
         "permuted": [node for node in nodes if node.operator in MOVES] + makers * bool(nodes),
-        "coarse": [node for node in nodes if node.operator in QUANTIZED_OPS],
+        "coarse": [node for node in nodes if node.operator in QUANTIZED_OPS and node.outputs[0] not in capture.fixed]
+        + nodes,
         "computed": nodes,
         "misread": [] if makers[:1] and makers[0].operator in HEAVY else makers,
         "doubtful": nodes,
@@ -75,13 +77,16 @@ def _kind(case: Case, cut: Cut, nodes: list[Node]) -> Kind:
     capture, (name, step) = case.capture, next(iter(cut.steps.items()))
     ours, theirs = capture.value(name), cut.values[name]
     same_size = is_numeric(ours) and ours.size == theirs.size
-    if same_size and _is_permuted(case, name, ours, theirs):
+    moves = step.op in _AXIS_CALLS or any(node.operator in MOVES for node in nodes)
+    if same_size and moves and _is_permuted(case, name, ours, theirs):
         return "permuted"
     if name in capture.fixed and step.varies:
         return "frozen"
     quantized = any(node.operator in QUANTIZED_OPS for node in nodes)
     if quantized and same_size and all(_only_restores(case, node) for node in nodes):
-        return "coarse" if np.corrcoef(sample(ours), sample(theirs))[0, 1] > _ALIKE else "doubtful"
+        layers = [node for node in nodes if node.operator in HEAVY]
+        operands_right = layers and all(case.pairing.confirmed(name) for node in layers for name in node.inputs[:2])
+        return "coarse" if operands_right or np.corrcoef(sample(ours), sample(theirs))[0, 1] > _ALIKE else "doubtful"
     if capture.is_stored(name):
         return "constant"
     if _after_a_branch(case, step) or any(_has_other_weights(case, node) for node in nodes):
@@ -161,7 +166,10 @@ def explain(case: Case, proof: Region) -> str:
         "misread": (
             f"{title} passes on another of the reference's tensors than the one that is needed here: that of {call}."
         ),
-        "coarse": f"{title} gives nearly the result of {call}, but its steps are too coarse. Check its scales.",
+        "coarse": (
+            f"{title} stands for {call}, but the quantisers' steps there are too coarse for its result. Check "
+            "their scales."
+        ),
         "doubtful": (
             f"{computes} something else than {call}. Whether by other operators, weights or branches was not shown."
         ),
