@@ -94,6 +94,8 @@ def _failing_part(
     capture, culprit = evidence.capture, explanation.culprit
     if explanation.cause == "runtime" and culprit:  # a pass needs its whole pattern
         return capture.graph.upstream(culprit.outputs), {culprit.outputs[0]: capture.values[culprit.outputs[0]]}
+    if culprit and culprit is capture.failed and not explanation.witness:
+        return [culprit], {}
     after = {culprit, *capture.graph.downstream(culprit.outputs)} if culprit else set(capture.graph.nodes)
     known = {name: evidence.expected[name] for name, r in reports.items() if r.failed and name in evidence.expected}
     known |= {**_first_paired_after(evidence, after), **explanation.witness}
