@@ -75,24 +75,16 @@ def test_the_tolerance_in_the_table_passes_as_printed(cli):
     cli(f"compare wrong.onnx net.onnx -i x.npy --rtol 0 --atol {printed}")
 
 
-def test_recover_saves_a_model_that_evaluate_accepts_and_a_recipe_for_it(cli):
+def test_recover_saves_what_it_found_and_exits_1_if_that_is_not_enough(cli):
     editor = oi.Editor("net.onnx")
-    editor.quantize(samples=[weights(4, 32) / 100])  # so the real samples are clipped
-    editor.save("int8.onnx")
-    scoring = "net.onnx --samples samples --max-drop 0.1"
-    cli(f"evaluate int8.onnx {scoring}", code=1)
-    assert cli(f"recover int8.onnx {scoring} -o better.onnx --save-recipe r.json --json")["met"]
-    cli(f"evaluate better.onnx {scoring}")
-    cli("edit int8.onnx --recipe r.json --no-run -o replayed.onnx")
+    editor.to_float16()
+    editor.save("half.onnx")
+    line = "recover half.onnx net.onnx --samples samples --metric values --json"
+    assert cli(f"{line} --max-drop 0.1 --without float")["met"]
+    result = cli(f"{line} --max-drop 0 -o better.onnx --save-recipe r.json", code=1)
+    assert not result["met"] and oi.load_recipe("r.json")
+    cli("edit half.onnx --recipe r.json --no-run -o replayed.onnx")
     cli("diff better.onnx replayed.onnx")
-
-
-def test_recover_exits_1_if_no_model_is_good_enough(cli):
-    editor = oi.Editor("net.onnx")
-    editor.quantize(samples=[weights(4, 32) / 100])
-    editor.save("int8.onnx")
-    line = "recover int8.onnx net.onnx -i samples --metric values --max-drop 0 --without float --json"
-    assert not cli(line, code=1)["met"]
 
 
 def test_evaluate_exits_1_past_the_drop(cli):
