@@ -140,7 +140,7 @@ def _warnings(best: Candidate, trials: Trials) -> Iterator[Finding]:
     if not best.met:
         message = f"The drop is {scores.drop:.3g}, and max_drop is {trials.max_drop:g}."
         if scores.drop <= trials.max_drop and math.isfinite(best.seconds) and not best.tally.is_broken:
-            message += " But it is clearly larger on the samples that the search did not use."
+            message += " But it is larger on the samples that the search did not use."
         yield Finding(
             "goal_not_met", "error", None, f"{message} Allow a larger drop or more remedies, or use the original."
         )

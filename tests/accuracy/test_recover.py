@@ -8,6 +8,7 @@ from matplotlib.figure import Figure
 from onnxruntime import quantization
 
 import inspector as oi
+from inspector._accuracy.recover import ranked
 from inspector._accuracy.search.smoothing import smoothing_edits
 from inspector._core.errors import Cancelled
 from inspector._core.progress import watching
@@ -154,6 +155,19 @@ def test_a_goal_that_cannot_be_met(tmp_path):
     )
     assert not better.met and 0 < better.evaluation.drop < better.before.drop
     assert better.findings[0].rule == "goal_not_met"
+
+
+@pytest.mark.parametrize(("max_drop", "met"), [(0.12, False), (0.14, True)])
+def test_the_samples_that_were_held_back_must_confirm_the_drop(max_drop, met):
+    """The search uses the odd samples. The others lose 0.15 on average, with a standard error of 0.019."""
+    original, changed = mlp(), mlp(w3=normal(24, 6, seed=1))
+    samples = [(x, (run(original, x)[0], loss)) for x, loss in zip(SAMPLES, [0.1, 0, 0.2, 0] * 4)]
+
+    def metric(outputs, label):
+        return 0.0 if np.allclose(outputs[0], label[0], atol=1e-4) else -label[1]
+
+    result = ranked(changed, original, samples, metric, max_drop=max_drop)
+    assert result.evaluation.drop == pytest.approx(0.075) and result.met == met
 
 
 def test_it_can_be_cancelled(recovered):

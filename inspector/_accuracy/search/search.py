@@ -49,13 +49,18 @@ class Search:
         self.findings: list[Finding] = []
         self._winners: list[Candidate] = []  # the best of each family that meets the goal
         self._closest = given  # of those that do not
+        self._damages = {given.plan: damage.lossy}
         self._note(given)
 
     def best(self, families: Sequence[Literal["static", "dynamic"]]) -> Candidate:
         starts = [self._given, *filter(None, (self._try(self._builder.first_plan(family)) for family in families))]
+        unfinished = []
         for start in _most_promising_first(starts):
-            winner = self._improved(start) if self._could_win(start) else start if start.met else None
-            self._winners += [winner] if winner else []
+            current = self._with_cheap_remedies(start) if self._could_win(start) else start
+            (self._winners if current.met else unfinished).append(current)
+        for current in _most_promising_first(unfinished):
+            if self._could_win(current) and (winner := self._with_more_precision(current)):
+                self._winners.append(winner)
         if self._winners:
             quick = [each for each in self._winners if not any(_is_faster(other, each) for other in self._winners)]
             return self._given if self._given in quick else min(quick, key=lambda each: each.divergence)
@@ -100,8 +105,11 @@ class Search:
         return candidate.met and candidate.scores.interval[1] <= self._trials.max_drop
 
     def _damage(self, candidate: Candidate) -> list[Damage]:
-        if candidate is self._given:
-            return self._given_damage.lossy
+        if candidate.plan not in self._damages:
+            self._damages[candidate.plan] = self._measured_damage(candidate)
+        return self._damages[candidate.plan]
+
+    def _measured_damage(self, candidate: Candidate) -> list[Damage]:
         try:
             return self._trials.damage(candidate).lossy
         except Cancelled:
@@ -110,14 +118,13 @@ class Search:
             self._skipped(f"remedies for {candidate.plan}", error)
             return []
 
-    def _improved(self, start: Candidate) -> Candidate | None:
-        """The best model of this family that meets the goal."""
-        if self._is_sure(start) or (start.met and start is self._given):
+    def _with_cheap_remedies(self, start: Candidate) -> Candidate:
+        """The best model that remedies which cost no time make of this one. It may still miss the goal."""
+        if start is self._given or self._is_sure(start):
             return start
         current, winner, damages = start, start if start.met else None, self._damage(start)
-        measured_on = start
-        # A model that may have met the goal by luck still gets the remedies that cost no time.
-        for remedy in _CHEAP_REMEDIES if start is not self._given else ():
+        # A model that may have met the goal by luck gets them too.
+        for remedy in _CHEAP_REMEDIES:
             plan = remedy(current.plan, damages, self._remedies)
             if plan and plan.smoothed:
                 plan = replace(plan, smoothed=self._builder.smoothable(plan.smoothed))
@@ -130,13 +137,20 @@ class Search:
                 winner = candidate
             if winner and self._is_sure(winner):
                 break
-        if winner:
-            return winner
+        if winner is None and current.plan.smoothed:  # smoothing has made the weights harder to round
+            candidate = self._try(replace(current.plan, reduce_range=False))
+            if candidate and (candidate.met or candidate.divergence < _WORTH_KEEPING * current.divergence):
+                return candidate
+        return winner or current
+
+    def _with_more_precision(self, start: Candidate) -> Candidate | None:
+        """A model that meets the goal at some cost in time."""
         if "float" in self._remedies:
-            return self._with_float_layers(current, damages if current is measured_on else self._damage(current))
-        if "16_bits" in self._remedies and current.plan.family == "static":
+            return self._with_float_layers(start, self._damage(start))
+        if "16_bits" in self._remedies and start.plan.family == "static":
             # 16 bits have room for outliers, so no range is cut short.
-            wide = self._try(replace(start.plan, activations="uint16", reduce_range=False))
+            whole = replace(start.plan, typical_ranges=False, clipped=frozenset())
+            wide = self._try(replace(whole, activations="uint16", reduce_range=False))
             return wide if wide and wide.met else None
         return None
 

@@ -156,7 +156,9 @@ class Trials:
         seen = set(candidate.tally.samples[:, 0].astype(int).tolist())
         self._score(candidate, deployed, [index for index in range(len(self._spool)) if index not in seen])
         held_out = self.held_out(candidate)
-        is_confirmed = held_out is None or held_out.interval[0] <= self.max_drop
+        # Ranges fit the samples that they come from. The others may miss the goal by half of their interval's reach,
+        # which is about one standard error.
+        is_confirmed = held_out is None or (held_out.drop + held_out.interval[0]) / 2 <= self.max_drop
         is_usable = math.isfinite(candidate.seconds) and not candidate.tally.is_broken
         candidate.met = candidate.scores.drop <= self.max_drop and is_confirmed and is_usable
 
