@@ -72,7 +72,7 @@ def test_case(name, tmp_path):
     if result.culprit:
         folder = result.save_reproducer(tmp_path / "reproducer")
         assert reproduces(folder)
-        most = 30 if not IS_PINNED_EXPORTER else 20 if case.cause == "quantization" else 12
+        most = 30 if not IS_PINNED_EXPORTER else 12 if name in PINNED["cases"] else 20
         assert len(oi.load(folder / "model.onnx").nodes()) <= most
         assert b".py" not in (folder / "model.onnx").read_bytes()
 
