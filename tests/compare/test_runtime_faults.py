@@ -100,6 +100,12 @@ def test_a_runtime_that_cannot_give_empty_outputs_is_refused_where_they_start():
     assert locate(bench_of(model, normal(6), never_empty)).faults[0].node.name == "cut"
 
 
+def test_the_rounding_of_a_tensor_that_is_mostly_cancelled_is_no_fault():
+    right = np.float32([2, *[1e-5] * 99])
+    assert not JUDGE.departs(right + np.float32(1.2e-7), right)
+    assert JUDGE.departs(right * 1e-5 + np.float32(1.2e-7), right * 1e-5)
+
+
 def test_a_node_that_only_enlarges_rounding_is_not_called_wrong():
     def one_step_lower(path):
         run = load(path)

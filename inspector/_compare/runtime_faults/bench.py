@@ -34,6 +34,7 @@ from inspector._runtime.values import type_proto_of
 
 _IR_WITH_PLAIN_WEIGHTS = 4  # before it, every weight must be an input too
 _SMALLEST_SCALE = 1e-3  # a tensor that should be all zeros has no size of its own to measure errors by
+_CANCELLED = 0.01  # 1 + erf(x) has the rounding error of 1, even where nearly all of its values are far smaller
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,7 @@ def departure(actual: Any, right: Any) -> float:
     sizes = np.where(np.isfinite(expected), np.abs(expected), 0)
     # The median, since masks and outliers would make any mean too large.
     typical = float(np.median(sizes[sizes > 0])) if sizes.any() else _SMALLEST_SCALE
+    typical = max(typical, _CANCELLED * min(float(sizes.max(initial=0)), 1))
     return float((absolute_errors(left, expected) / (sizes + typical)).max(initial=0))
 
 
