@@ -83,7 +83,7 @@ def test_a_file_that_cannot_take_left_padding_is_told_so(fused_decoder):
     shadow = shadowed({module: path}, greedy(module, prompts(3, 7), 2))
 
     assert (shadow.verdict, shadow.call) == ("mismatch", 0)
-    assert "how it treats padding" in shadow.summary
+    assert "how it treats padding" in shadow._outcome.departure.note  # the summary would wait for a search
 
 
 def test_the_first_other_token_and_both_texts_are_those_of_plain_runs(decoder):
