@@ -272,3 +272,16 @@ def test_a_wrong_option_is_named(recurrent, options, message):
     module, path = recurrent
     with pytest.raises(oi.InspectorError, match=message):
         shadowed({module: path}, stream(module), **options)
+
+
+def test_another_back_end_is_followed_too(recurrent):
+    def load(path):
+        import onnxruntime
+
+        session = onnxruntime.InferenceSession(path)
+        return lambda feeds: session.run(None, feeds)
+
+    module, path = recurrent
+    runtime, spoiled = oi.Runtime(backend=load), with_names_swapped(path, "in1", "in2")
+    shadowed({module: path}, stream(module), runtime=runtime).assert_close()
+    assert diagnosis(shadowed({module: spoiled}, stream(module), runtime=runtime)) == ("mismatch", 1, "state")
