@@ -39,6 +39,7 @@ def by_onnxruntime(proto):
 
 
 def by_onnx_shape_inference(proto):
+    """Running onnx's inference or constant propagation first resolves no more than one of the tools alone."""
     import onnx_ir
     from onnx_shape_inference import infer_symbolic_shapes
 
@@ -46,8 +47,6 @@ def by_onnx_shape_inference(proto):
 
 
 PEERS = {"onnx": by_onnx, "onnxruntime": by_onnxruntime, "onnx-shape-inference": by_onnx_shape_inference}
-# Alone, it stops at the first Expand of a legacy export.
-ZOO_PEERS = PEERS | {"the same, after onnx's": lambda proto: by_onnx_shape_inference(by_onnx(proto))}
 
 
 def undeclared(proto):
@@ -93,14 +92,14 @@ def heading(*columns):
 
 
 def zoo_table(paths):
-    print(heading("model", "tensors", "onnx-inspector", *ZOO_PEERS))
+    print(heading("model", "tensors", "onnx-inspector", *PEERS))
     for path in paths:
         model = oi.load(path)
         named = {dim for name in model.inputs for dim in model._type(name).shape}
         check = oi.check_shapes(model, dims={name: size for name, size in SIZES.items() if name in named})
         actual = check.to_frame()["actual"].dropna().to_dict()
         proto = model.to_proto()
-        peers = [cell(peer_counts(infer, proto, actual)) for infer in ZOO_PEERS.values()]
+        peers = [cell(peer_counts(infer, proto, actual)) for infer in PEERS.values()]
         print(f"| {path.stem} | {len(actual):,} | {cell(Counter(check.counts))} | {' | '.join(peers)} |", flush=True)
 
 
