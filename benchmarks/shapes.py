@@ -39,7 +39,7 @@ def by_onnxruntime(proto):
 
 
 def by_onnx_shape_inference(proto):
-    """Running onnx's inference or constant propagation first resolves no more than one of the tools alone."""
+    """Alone: after onnx's inference it resolves hardly more than that does, and far less of a dynamic export."""
     import onnx_ir
     from onnx_shape_inference import infer_symbolic_shapes
 

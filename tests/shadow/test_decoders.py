@@ -155,7 +155,7 @@ def test_a_sweep_reads_a_folder_of_samples_in_order(decoder, tmp_path):
     result = oi.sweep(with_reversed_concat(path, "present.0.key")[0], module, tmp_path, steps=1)
 
     assert [shapes["input_ids"] for shapes in result.to_frame()["shapes"]] == [(1, 2), (1, 10)]
-    assert result.worst.cause == "state"
+    assert result.worst.call == 1
 
 
 def test_wrong_steps_and_inputs_are_explained(decoder):

@@ -227,10 +227,8 @@ def test_a_fault_of_the_encoder_reaches_the_decoder_only_on_its_own_state(transl
 
 def test_the_same_fault_in_two_files_is_mended_in_both(translator):
     module, source, (_, *files) = translator
-    editors = [oi.Editor(path) for path in files]
-    for editor in editors:
-        editor.set_attributes(editor.model.nodes(op="Softmax").index[1], axis=1)
-    mended = oi.repair(shadowed({module: [editor.model for editor in editors]}, greedy(module, source, 3)))
+    spoiled = [with_names_swapped(path, "present.0.decoder.key", "present.0.decoder.value") for path in files]
+    mended = oi.repair(shadowed({module: spoiled}, greedy(module, source, 2)))
 
     assert mended.fixed
     assert [model.path for model in mended.models] == files

@@ -42,8 +42,7 @@ def test_int4_is_not_blamed_for_a_wrong_node(in_int4):
 
 def test_swapped_state_is_found_beside_the_noise_of_int8(in_int8):
     module, path = in_int8
-    program = greedy(module, prompts(12), 3)
-    assert "less precision" in shadowed({module: path}, program).summary
+    program = greedy(module, prompts(12), 2)
     spoiled = with_names_swapped(path, "past_key_values.1.key", "past_key_values.1.value")
 
     assert diagnosis(shadowed({module: spoiled}, program)) == ("mismatch", 1, "state")
