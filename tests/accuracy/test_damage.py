@@ -83,6 +83,15 @@ def test_a_quantiser_behind_a_reshape_is_not_put_down_to_the_weights(options, tm
     assert {each.layer.name: each.reason.why for each in found}["head"] == "activation channels"
 
 
+def test_a_quantiser_of_a_rescaled_tensor_is_not_put_down_to_the_weights(tmp_path):
+    head, sizes = "g (float[n, 16] x) => (float[n, 6] logits)", np.float32([5] + [1] * 15)
+    original = parse(head + "{ [head] logits = MatMul(x, w) }", w=normal(16, 6))
+    text = head + "{ s = Mul(x, sizes) [head] logits = MatMul(s, w) }"
+    rescaled = parse(text, sizes=sizes, w=normal(16, 6) / sizes[:, None])
+    (only,) = damages(quantized(rescaled, tmp_path, per_channel=True, reduce_range=True), original)
+    assert only.reason.why == "unknown" and "It rounds 's'" in only.reason.detail
+
+
 def test_calibration_that_saw_too_little(tmp_path):
     model = quantized(mlp(), tmp_path, [{"x": sample["x"] / 5} for sample in SAMPLES], **UNSIGNED)
     assert worst(model, mlp())[1] == "clipping"

@@ -297,8 +297,25 @@ def _stored_codes(evidence: Evidence) -> list[tuple[Node, int]]:
     return found
 
 
+def _unpaired_quantizer(evidence: Evidence) -> Node | None:
+    """One of an activation whose error was not measured, as where another tool has rescaled the channels."""
+    document, layer = evidence.model._document, evidence.layer
+    measured = [link.grid for link in (layer.link, *layer.inputs)]
+    for node in layer.nodes:
+        grid = grids.grid_of(document, node)
+        if isinstance(grid, IntegerGrid) and grid not in measured and document.constant(node.inputs[0]) is None:
+            return node
+    return None
+
+
 def _in_weights(evidence: Evidence) -> Reason:
     layer, errors, stored = evidence.layer, evidence.errors, _stored_codes(evidence)
+    if inner := _unpaired_quantizer(evidence):
+        text = (
+            f"It rounds {inner.inputs[0]!r}, which matches no tensor of the original. So that quantiser's share of "
+            "the error cannot be told from the weights'."
+        )
+        return Reason("unknown", text)
     unknown = Reason(
         "unknown",
         f"Its result is off by {100 * errors.relative**0.5:.2g}%, which rounding does not explain. Its weights or "

@@ -54,7 +54,7 @@ class Search:
 
     def best(self, families: Sequence[Literal["static", "dynamic"]]) -> Candidate:
         starts = [self._given, *filter(None, (self._try(self._builder.first_plan(family)) for family in families))]
-        unfinished = []
+        unfinished: list[Candidate] = []
         for start in _most_promising_first(starts):
             current = self._with_cheap_remedies(start) if self._could_win(start) else start
             (self._winners if current.met else unfinished).append(current)
