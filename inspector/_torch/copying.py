@@ -74,7 +74,7 @@ class Copier:
         return self._copy(value)
 
     def _copy(self, value: Any) -> Any:
-        kind = type(value)  # `isinstance` would run the code of a lazy proxy
+        kind: Any = type(value)  # `isinstance` would run the code of a lazy proxy
         if kind in _ATOMS:
             return value
         if id(value) in self._copies:
