@@ -6,8 +6,8 @@ PYTEST_ARGS ?= -n 2 --dist loadgroup
 LAB_ARGS ?=
 OLDEST ?= .venv-oldest
 WINDOWS ?= .venv-windows
-WINDOWS_TESTS ?= tests/environments tests/graph tests/model tests/cli tests/views/test_drawing.py \
-	tests/runtime/test_execute.py tests/runtime/test_trace.py tests/compare/test_cases.py
+WINDOWS_TESTS ?= tests/environments tests/graph tests/model tests/views/test_drawing.py tests/cli/test_places.py \
+	tests/runtime/test_execute.py tests/compare/test_references.py
 
 .PHONY: lab test test-oldest test-windows test-other-build check
 
