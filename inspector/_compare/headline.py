@@ -45,7 +45,7 @@ def _matching(assessment: Assessment, tolerance: Tolerance, reports: Reports) ->
     if share and not tolerance.given:
         padding = ", padding aside" * any(report.unpadded_error for report in narrow)
         text += (
-            f" The model computes in {evidence.noise.narrowest.name}. Its error is {share:.1%} of the output's "
+            f" The model computes in {evidence.noise.narrowest.name}. Its error is {100 * share:.2g}% of the output's "
             f"size{padding}, which loses little."
         )
     faint = [r.output for r in compared if r not in narrow and (r.relative_error or 0) > _MOSTLY_NOISE]

@@ -83,7 +83,7 @@ class Assessment:
         """A narrow type's tolerance would excuse a fault. Float32 shows it, and the real run must then share it."""
         if self.in_float32 is None or (wide := self.in_float32.evidence.deployed) is None or wide.failure:
             return {}
-        ours, theirs, found = self.evidence.arrays(deployed), self.evidence.arrays(wide), {}
+        ours, theirs, found = self.evidence.arrays(deployed), self.evidence.arrays(wide), Reports()
         for name, report in (self.in_float32.as_deployed(Tolerance()) or {}).items():
             if report.failed and is_numeric(ours[name]) and ours[name].shape == theirs[name].shape:
                 left, before = (

@@ -259,7 +259,7 @@ class ProgramComparison(Comparison):
     findings = property(lambda self: self._shadow.findings, doc=Shadow.findings.__doc__)
     summary = property(lambda self: self._shadow.summary, doc=Shadow.summary.__doc__)
 
-    _diagnoses = property(lambda self: self._of_one_call._diagnoses)  # type: ignore[assignment]
+    _diagnoses = property(lambda self: self._of_one_call._diagnoses)
 
     def rerun(self, model: ModelLike) -> Comparison:
         """Compare an edited file on all the calls. PyTorch's results are used again."""

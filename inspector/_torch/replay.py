@@ -123,7 +123,7 @@ def _result_number(steps: Sequence[Step], index: int) -> int:
 def _operator(step: Step) -> Any:
     """The overload whose arguments have the recorded names and kinds. A few also take a number for a tensor."""
     packet = getattr(torch.ops.aten, step.op, None) or getattr(torch.ops.aten, f"__{step.op}__", None)
-    options = []
+    options: list[tuple[int, int, Any]] = []
     for name in packet.overloads() if packet else ():
         overload = getattr(packet, name)
         kinds = {argument.name: str(argument.type) for argument in overload._schema.arguments}

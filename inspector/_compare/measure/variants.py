@@ -35,7 +35,7 @@ def variants(evidence: Evidence) -> Iterator[Variant]:
     axes = dynamic_axes(evidence.model)
     for sizes in other_sizes(sizes_of(axes, feeds)):
         if probe := _usable(evidence, resized(axes, {**feeds, **shuffled}, sizes)):
-            yield Variant(sizes_text(sizes), probe)
+            yield Variant(f"({sizes_text(sizes)})", probe)
 
 
 def on_other_values(evidence: Evidence, seed: int) -> Evidence | None:

@@ -61,7 +61,7 @@ def with_float_weights(trials: Trials) -> FloatRun | None:
     if not layers or any(node.operator not in (_PRODUCT, _TABLE) for node in layers):
         return None
     weights = list(_weights(pairing))
-    nodes, given, rounding, found = {}, {}, {}, {}
+    nodes, given, rounding, found = {}, dict[str, np.ndarray](), {}, {}
     for layer in layers:
         parts, rounding[layer] = (_of_product if layer.operator == _PRODUCT else _of_table)(pairing, layer, weights)
         if not parts:
@@ -82,7 +82,7 @@ def _weights(pairing: Pairing) -> Iterator[_Weight]:
 
 
 def _probe(width: int) -> np.ndarray:
-    return np.random.default_rng(0).choice(np.float32([-1, 1]), (_PROBES, width))
+    return np.random.default_rng(0).choice(np.array([-1, 1], np.float32), (_PROBES, width))
 
 
 def _limit(pairing: Pairing, layer: Node) -> float:

@@ -63,7 +63,7 @@ def _with_their_fill(case: Case, masking: Node, constant: str) -> VerifiedFix | 
     change = change.but(fault=f"masks with -inf, but needs {theirs.min():.6g}.", step=pair.step)
     found = case.trials.improvement_of(change)
     case.trials.note(change, found, "confirmed" if found else None)
-    return found and VerifiedFix(change, found)
+    return VerifiedFix(change, found) if found else None
 
 
 def explain(case: Case, proof: MaskedRows) -> str:

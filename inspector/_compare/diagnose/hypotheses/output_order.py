@@ -49,6 +49,6 @@ def test(case: Case) -> Proof | None:
 def explain(case: Case, proof: Reordered) -> str:
     chosen = {name: int(path) if path.isdigit() else path for name, path in proof.pairs.items()}
     return (
-        f"The outputs are right, but in another order than those of {case.reference_title}: paired as {chosen}, "
+        f"The outputs are right, but in another order than those of {case.reference_title}: paired by their values, "
         f"all match.\nCorrect output_names in the export, or pass outputs={chosen} to compare."
     )
