@@ -19,7 +19,12 @@ settings.load_profile("seeded")
 
 # Windows has no named pipes among its files. Its symbolic links need a privilege, and Wine only pretends to make them.
 if sys.platform == "win32":
-    os.symlink = os.mkfifo = lambda *args, **options: pytest.skip("needs symbolic links or named pipes")
+
+    def no_link(source, link, *args, **options):
+        if not str(link).endswith("current"):  # pytest's own link to the latest temporary folder
+            pytest.skip("needs symbolic links")
+
+    os.symlink, os.mkfifo = no_link, lambda path: pytest.skip("needs named pipes")
 
 
 def pytest_runtest_setup(item):
