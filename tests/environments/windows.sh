@@ -27,6 +27,6 @@ if [ ! -e "$folder/built" ]; then
   touch "$folder/built"
 fi
 
-export WINEPATH="$folder/python;$folder/python/Library/bin" PYTHONPATH=. PYTHONDONTWRITEBYTECODE=
+export WINEPATH="$folder/python;$folder/python/Library/bin" PYTHONPATH="Z:$PWD" PYTHONDONTWRITEBYTECODE=
 # Python cannot start on a Unix file or terminal as its standard stream, but it can on a pipe.
 true | wine "$folder/python/python.exe" "$@" 2>&1 | cat
