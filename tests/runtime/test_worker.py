@@ -191,3 +191,23 @@ def test_config_entries_reach_onnxruntime():
 def test_bad_settings_are_named(options):
     with pytest.raises(oi.InspectorError, match=next(iter(options))):
         oi.Runtime(**options)
+
+
+def test_a_session_whose_run_fails_is_freed_at_once():
+    script = """
+import gc, numpy, onnx.parser, onnxruntime
+import inspector as oi
+from inspector._runtime.backends import onnxruntime as backend
+from inspector._runtime.options import resolved, session_settings
+from inspector._runtime.segments import pack_whole
+from inspector._runtime.worker.main import _answer
+
+text = '<ir_version: 8, opset_import: ["": 18]> g (float[n] x) => (float[4] y) <int64[1] s = {4}> { y = Reshape(x, s) }'
+packed = pack_whole(oi.load(onnx.parser.parse_model(text))._document)
+request = packed.request(resolved(None), {"x": numpy.zeros(3, "f4")}, ["y"], reuse=False)
+request |= {"settings": session_settings(resolved(None)), "memory_limit": None}
+gc.disable()
+print(*_answer("onnxruntime", backend, request), sum(type(o) is onnxruntime.InferenceSession for o in gc.get_objects()))
+"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.stdout.split() == ["error", "0"], done.stderr

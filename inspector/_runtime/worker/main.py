@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 import sys
 import time
+import traceback
 from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
@@ -58,6 +59,7 @@ def _answer(name: str, backend: Any, request: dict[str, Any]) -> dict[str, Any]:
     except MemoryError:
         return {"error": Complaint(FailureKind.OUT_OF_MEMORY, "")}
     except Exception as error:
+        traceback.clear_frames(error.__traceback__)  # they hold the session and its weights, in a cycle with the error
         return {"error": backend.interpret(error)}
     finally:
         recent.touch()
