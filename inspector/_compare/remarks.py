@@ -11,7 +11,7 @@ from inspector._compare.measure.distance import nonfinite_counts
 from inspector._compare.measure.evidence import Evidence
 from inspector._compare.measure.judging import passes
 from inspector._compare.measure.tolerance import Tolerance
-from inspector._compare.references.kinds import FunctionReference, ReferenceFailed
+from inspector._compare.references.kinds import FunctionReference
 from inspector._compare.search.widening import float32_fix
 from inspector._compare.verdict import Assessment
 from inspector._core.errors import listing
@@ -116,12 +116,8 @@ def _other_side_matters(evidence: Evidence, flipped: dict[int, bool]) -> bool:
     """An assertion does not count, nor a shortcut that gives the same result."""
     if not isinstance(evidence.reference, FunctionReference):
         return True
-    try:
-        return not passes(
-            evidence.against(evidence.reference.run(evidence.sample, None, forced=Forcing(flipped))), Tolerance()
-        )
-    except ReferenceFailed:
-        return False
+    other = evidence.rerun_reference(forced=Forcing(flipped))
+    return other is not None and not passes(evidence.against(other), Tolerance())
 
 
 def _holds_on_the_other_side(evidence: Evidence, line: str) -> bool:

@@ -112,12 +112,13 @@ class Assessment:
         pending = [name for name, report in reports.items() if report.failed and not evidence.noise.at(name).loss]
         # Pairing looks at a tensor as a whole. Where only a small channel is wrong, follow that back.
         while pending:
-            if (
-                theirs := pairing.theirs(name := pending.pop())
-            ) is not None and name in evidence.capture.graph.producers:
-                if judge(name, evidence.capture.values[name], theirs, Tolerance(), pairing.precision(name)).failed:
-                    pairing.withdraw(name)
-                    pending += evidence.capture.graph.producers[name].reads
+            name = pending.pop()
+            theirs, node = pairing.theirs(name), evidence.capture.graph.producers.get(name)
+            if theirs is None or node is None:
+                continue
+            if judge(name, evidence.capture.values[name], theirs, Tolerance(), pairing.precision(name)).failed:
+                pairing.withdraw(name)
+                pending += node.reads
         return pairing
 
     @cached_property
@@ -133,7 +134,7 @@ class Assessment:
             return {}
         return inner_values(self.pairing, extra)
 
-    @property
+    @cached_property
     def expected(self) -> Mapping[str, np.ndarray]:
         return {**self.inner, **self.evidence.expected}
 

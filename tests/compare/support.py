@@ -1,5 +1,8 @@
 """Short ways to build a module and to spoil a model."""
 
+import json
+import zipfile
+
 from torch import nn
 
 import inspector as oi
@@ -31,3 +34,12 @@ def edited(model, method, *args, **options):
 
 def answer(result):
     return result.verdict, result.culprit, result.cause
+
+
+def rewrite_index(recording, target, change):
+    """Copy a recording, with `change` applied to its JSON index."""
+    with zipfile.ZipFile(recording) as old, zipfile.ZipFile(target, "w") as new:
+        index = json.loads(old.read("recording.json"))
+        change(index)
+        for name in old.namelist():
+            new.writestr(name, json.dumps(index) if name == "recording.json" else old.read(name))

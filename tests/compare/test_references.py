@@ -3,7 +3,6 @@
 import json
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +15,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import inspector as oi
 from benchmarks.injector import anonymous
 from tests.compare.cases._case import convs, mlp
-from tests.compare.support import Lambda, answer, edited, node_of
+from tests.compare.support import Lambda, answer, edited, node_of, rewrite_index
 from tests.support import parse
 
 FIXTURE = Path(__file__).parent / "fixtures" / "version1.recording"
@@ -90,11 +89,7 @@ def test_version_1_of_the_format_opens_whole():
     ],
 )
 def test_a_recording_that_cannot_be_read_says_why(change, message, tmp_path):
-    with zipfile.ZipFile(FIXTURE) as old, zipfile.ZipFile(tmp_path / "new", "w") as new:
-        index = json.loads(old.read("recording.json"))
-        change(index)
-        for name in old.namelist():
-            new.writestr(name, json.dumps(index) if name == "recording.json" else old.read(name))
+    rewrite_index(FIXTURE, tmp_path / "new", change)
     with pytest.raises(oi.InspectorError, match=message):
         oi.load_recording(tmp_path / "new")
 

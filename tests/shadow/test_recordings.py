@@ -1,9 +1,7 @@
 """Recording a shadowed program, and the tape beneath it."""
 
-import json
 import subprocess
 import sys
-import zipfile
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -15,6 +13,7 @@ from hypothesis import strategies as st
 import inspector as oi
 from inspector._shadow.tape import Tape
 from inspector._shadow.taping import Taper
+from tests.compare.support import rewrite_index
 from tests.shadow.cases._sequence import greedy, prompts
 from tests.shadow.support import shadowed, with_reversed_concat
 from tests.support import parse
@@ -77,11 +76,7 @@ def test_a_recording_of_version_2_opens_whole(tmp_path):
     ],
 )
 def test_a_damaged_recording_says_so(change, message, tmp_path):
-    with zipfile.ZipFile(FIXTURE) as old, zipfile.ZipFile(tmp_path / "new", "w") as new:
-        index = json.loads(old.read("recording.json"))
-        change(index)
-        for name in old.namelist():
-            new.writestr(name, json.dumps(index) if name == "recording.json" else old.read(name))
+    rewrite_index(FIXTURE, tmp_path / "new", change)
     with pytest.raises(oi.InspectorError, match=message):
         oi.load_recording(tmp_path / "new")
 

@@ -17,16 +17,13 @@ from inspector._compare.measure.evidence import Evidence
 from inspector._compare.measure.judging import judged, largest_error, output_error, passes
 from inspector._compare.measure.sizes import dynamic_axes, resized, sizes_of
 from inspector._compare.measure.tolerance import Tolerance
-from inspector._compare.references.kinds import FunctionReference, ReferenceFailed
 from inspector._compare.search.cuts import Cut, find_cut
 from inspector._compare.search.float_weights import FloatRun, with_float_weights
 from inspector._compare.search.search import Search
 from inspector._compare.search.trials import Trials, VerifiedFix
 from inspector._compare.search.widening import Widening, widened
 from inspector._compare.verdict import Assessment
-from inspector._core.steps import Reached, Run
 from inspector._graph.graph import Node
-from inspector._runtime.execute import Execution
 
 _AFTER_VERDICT = 0.25  # of the search's budget, in a quantised graph whose doubtful places the verdict has searched
 
@@ -53,6 +50,10 @@ class Case:
     def graph_is_wrong(self) -> bool:
         """Whether the model took the inputs, and failed or gave other outputs as it is written."""
         return not self.evidence.sample.refused and bool(self.wrong or self.evidence.written.failure)
+
+    @property
+    def inputs_are_made_up(self) -> bool:
+        return any(finding.rule == "made_up_inputs" for finding in self.evidence.sample.findings)
 
     @cached_property
     def passes_by_default(self) -> bool:
@@ -120,22 +121,12 @@ class Case:
             self._probes[key] = self.evidence.probe(resized(self.axes, self.evidence.sample.feeds, sizes), deep=deep)
         return self._probes[key]
 
-    def rerun_reference(self, **options: Any) -> Run | None:
-        """PyTorch's run with the options of `run_module`. None where it fails, is stopped, or cannot be made."""
-        if not isinstance(reference := self.evidence.reference, FunctionReference):
-            return None
-        try:
-            return reference.run(self.evidence.sample, None, **options)
-        except (ReferenceFailed, Reached):
-            return None
-
-    def matches(self, cause: str, change: str, other: Evidence | None, execution: Execution | None = None) -> bool:
+    def matches(self, cause: str, change: str, other: Evidence | None) -> bool:
         """Judge and log an experiment on the whole model. Outputs that are empty show nothing."""
         if other is None:
             return False
-        reports = judged(other, execution or other.written, self.tolerance)
-        ran = not (other.sample.refused or (execution or other.written).failure)
-        passed = ran and not any(report.failed for report in reports.values())
+        reports = judged(other, other.written, self.tolerance)
+        passed = other.runs and not any(report.failed for report in reports.values())
         passed &= all(math.prod(reports[name].shape or ()) > 0 for name in self.wrong)
         if passed and self._error_within_noise is not None:
             passed = largest_error(reports) < _CLEARLY_LESS * self._error_within_noise

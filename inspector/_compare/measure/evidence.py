@@ -11,10 +11,10 @@ from inspector._compare.measure.capture import Capture, uses_float16
 from inspector._compare.measure.matching import grouped, paired_outputs
 from inspector._compare.measure.noise import Noise
 from inspector._compare.measure.outputs import as_array
-from inspector._compare.references.kinds import ModelReference, Reference, ReferenceFailed
+from inspector._compare.references.kinds import FunctionReference, ModelReference, Reference, ReferenceFailed
 from inspector._compare.references.sample import Sample, without_unread
 from inspector._core.errors import Cancelled, InspectorError
-from inspector._core.steps import Run
+from inspector._core.steps import Reached, Run
 from inspector._model.model import Model
 from inspector._runtime.backends.protocol import FailureKind
 from inspector._runtime.execute import Execution, execute
@@ -100,6 +100,15 @@ class Evidence:
         except Cancelled:
             raise
         except InspectorError:
+            return None
+
+    def rerun_reference(self, **options: Any) -> Run | None:
+        """PyTorch's run with the options of `run_module`. None where it fails, is stopped, or cannot be made."""
+        if not isinstance(self.reference, FunctionReference):
+            return None
+        try:
+            return self.reference.run(self.sample, None, **options)
+        except (ReferenceFailed, Reached):
             return None
 
     def outputs_with(self, runtime: Runtime) -> Execution:

@@ -11,7 +11,6 @@ from inspector._compare.measure.evidence import Evidence
 from inspector._compare.measure.outputs import Reports, as_array
 from inspector._compare.measure.tolerance import finite_sizes, typical_sizes
 from inspector._compare.operators import FUSED, HEAVY
-from inspector._compare.references.kinds import FunctionReference, ReferenceFailed
 from inspector._graph.graph import Node
 
 Allowances = Mapping[str, np.ndarray]
@@ -62,13 +61,10 @@ class MeasuredNoise:
     def own_rounding(self) -> Allowances:
         """For each output, how far PyTorch is from itself in float64. Empty where that cannot be run."""
         evidence = self._evidence
-        if not isinstance(evidence.reference, FunctionReference) or evidence.run.training or evidence.run.random:
+        wide = None if evidence.run.training or evidence.run.random else evidence.rerun_reference(wide=True)
+        if wide is None:  # many modules insist on float32
             return {}
-        try:
-            wide = evidence.reference.run(evidence.sample, None, wide=True).outputs
-        except ReferenceFailed:  # many modules insist on float32
-            return {}
-        pairs = ((name, evidence.expected[name], wide.get(path)) for name, path in evidence.pairs.items())
+        pairs = ((name, evidence.expected[name], wide.outputs.get(path)) for name, path in evidence.pairs.items())
         return {name: moved for name, narrow, exact in pairs if (moved := _distance(narrow, exact)) is not None}
 
     def _cancels(self, outputs: list[str]) -> bool:

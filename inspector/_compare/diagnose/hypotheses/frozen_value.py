@@ -37,7 +37,10 @@ def test(case: Case) -> Proof | None:
     # A run that still computes what the model has wrong cannot match it, and may stop there.
     lacking = next((value for value in [*proof.witness.values()][::-1] if value.size > _FEW and value.any()), None)
     for values in islice(_other_outcomes(case, steps), _MOST_RUNS):
-        (first, value), other = next(iter(values.items())), case.rerun_reference(forced=Forcing(values, lacking))
+        (first, value), other = (
+            next(iter(values.items())),
+            case.evidence.rerun_reference(forced=Forcing(values, lacking)),
+        )
         # Where an `if` only decides what a later step is given, the file has no branch to be stuck in.
         if other and (not isinstance(value, bool) or takes_another_path(run, other)):
             if case.matches(

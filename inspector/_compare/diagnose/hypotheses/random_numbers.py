@@ -12,7 +12,7 @@ def test(case: Case) -> Proof | None:
     run = case.evidence.run
     drawing = tuple(s.node for s in case.suspects if draws(s.node) and not case.pairing.confirmed(s.node.outputs[0]))
     if drawing and not (run.random or run.training):
-        trained = case.rerun_reference(training=True)
+        trained = case.evidence.rerun_reference(training=True)
         only_there = bool(trained and trained.random)
         case.note("training_mode", "run the module as after train()", only_there, node=drawing[0])
         if only_there:

@@ -16,8 +16,7 @@ class Unfitting(Proof):
 
 
 def test(case: Case) -> Proof | None:
-    made_up = any(finding.rule == "made_up_inputs" for finding in case.evidence.sample.findings)
-    sizes = case.sizes if made_up and not case.evidence.sample.refused else {}
+    sizes = case.sizes if case.inputs_are_made_up and not case.evidence.sample.refused else {}
     pairs = (
         (a, b) for a, b in permutations(sizes, 2) if sizes[a] < sizes[b] and case.axes[a][0][0] != case.axes[b][0][0]
     )

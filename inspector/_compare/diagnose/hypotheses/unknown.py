@@ -41,11 +41,10 @@ def explain(case: Case, proof: Unexplained) -> str:
     causes = ", ".join(f"{cause} ({counted(count, 'experiment')})" for cause, count in counts.most_common())
     short = " The search was cut short." if case.graph_is_wrong and case.trials.exhausted() else ""
     ruled_out = f"\nTried without success: {causes}. See experiments().{short}" if counts else ""
-    made_up = any(finding.rule == "made_up_inputs" for finding in case.evidence.sample.findings)
     return (
         _what_is_known(case, proof)
         + ruled_out
-        + "\nThe inputs were made up, and may not fit each other: give real ones." * made_up
+        + "\nThe inputs were made up, and may not fit each other: give real ones." * case.inputs_are_made_up
     )
 
 
