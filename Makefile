@@ -9,6 +9,9 @@ WINDOWS ?= .venv-windows
 WINDOWS_TESTS ?= tests/environments tests/graph tests/model tests/views/test_drawing.py tests/cli/test_places.py \
 	tests/runtime/test_execute.py tests/compare/test_references.py
 
+# The tests start Python hundreds of times, and each would compile what it imports again.
+unexport PYTHONDONTWRITEBYTECODE
+
 .PHONY: lab test test-slow test-oldest test-windows test-other-build check
 
 # One test runs the worker on a second version of onnxruntime, if that environment has been built.

@@ -28,6 +28,18 @@ if sys.platform == "win32":
     os.symlink, os.mkfifo = no_link, lambda path: pytest.skip("needs named pipes")
 
 
+@pytest.hookimpl(wrapper=True)  # before xdist reads the groups
+def pytest_collection_modifyitems(items):
+    """A file's quick tests stay on one worker, so that its fixtures are built once. So do all that need the browser."""
+    for item in items:
+        if "running_lab" in getattr(item, "fixturenames", ()):
+            item.add_marker(pytest.mark.browser)
+            item.add_marker(pytest.mark.xdist_group("browser"))
+        elif not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.xdist_group(f"{item.path.parent.name}.{item.path.stem}"))
+    return (yield)
+
+
 def pytest_collection_finish():
     """PyTorch and transformers are a million objects, which each full garbage collection would walk again."""
     gc.collect()

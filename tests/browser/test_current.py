@@ -14,6 +14,8 @@ from tests.browser.driving import expect_verdict, explore, export_segmenter, nod
 from tests.support import parse
 from tests.widgets.test_current import export
 
+pytestmark = pytest.mark.slow
+
 GATED = """
 import threading
 gate = threading.Event(); gate.set()

@@ -1,8 +1,11 @@
 import numpy as np
 import onnx
+import pytest
 from playwright.sync_api import expect
 
 from tests.support import parse
+
+pytestmark = pytest.mark.slow
 
 NET = """net (float[1, 2, 6, 6] x) => (float[1, 2, 24, 24] y) {
     ["<b>cast</b>"] c = Cast <to = 1> (x)

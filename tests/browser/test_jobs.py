@@ -5,6 +5,8 @@ from playwright.sync_api import expect
 
 from tests.browser.driving import expect_verdict, explore, export_segmenter, node, open_report, open_tab, press, settle
 
+pytestmark = pytest.mark.slow
+
 PIPELINES = """
 import pathlib
 from tests.pipelines.cases import other_label_for_colourful_photos

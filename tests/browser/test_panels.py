@@ -10,6 +10,8 @@ from tests.browser.driving import expect_verdict, explore, open_report, open_tab
 from tests.support import parse
 from tests.widgets.test_current import export
 
+pytestmark = pytest.mark.slow
+
 SHADOW = """
 import pathlib, inspector as oi
 from tests.shadow.cases import only_the_first_token_is_right

@@ -2,10 +2,13 @@ import json
 
 import numpy as np
 import onnx
+import pytest
 from playwright.sync_api import expect
 
 from tests.browser.driving import export_segmenter
 from tests.support import parse
+
+pytestmark = pytest.mark.slow
 
 NET = """net (float[1, 32, 64, 64] x) => (float[1, 32, 64, 64] y) {
     ["<b>conv</b>"] a = Conv <pads = [4, 4, 4, 4]> (x, w)  [act] b = Relu(a)  [sum] y = Add(b, a) }"""

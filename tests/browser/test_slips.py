@@ -8,6 +8,8 @@ from playwright.sync_api import expect
 from tests.browser.driving import choose_edit, explore, node, open_tab, press, type_in
 from tests.support import parse
 
+pytestmark = pytest.mark.slow
+
 SUMS = """g (float[2, 3] x) => (float[2, 3] y) {
     [first] p = Add (x, eps)  [computed] q = Add (p, x)  [bias] r = Add (q, w)  [last] s = Add (r, eps2)
     [soft] y = Softmax (s) }"""

@@ -1,7 +1,10 @@
 import onnx
+import pytest
 from playwright.sync_api import expect
 
 from tests.runtime.test_stepper import CHAIN
+
+pytestmark = pytest.mark.slow
 
 
 def test_stop_at_a_nan_replace_it_and_finish(lab):

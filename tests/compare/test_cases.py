@@ -73,6 +73,7 @@ def test_case(name, tmp_path):
 
 
 # With seed 3, the encoder's scale is halved, which is the same function as a file with one Mul too many.
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "opset", "seed"), [("segmenter", 18, 3), ("decoder", 18, 3), ("listener", 14, 3), ("encoder", 14, 4)]
 )

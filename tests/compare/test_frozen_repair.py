@@ -11,6 +11,7 @@ import inspector as oi
 from tests.compare.support import node_of
 
 pytestmark = [
+    pytest.mark.slow,
     pytest.mark.needs(torch="2.9", reason="oi.export gets past obstacles"),
     pytest.mark.filterwarnings("ignore::torch.jit.TracerWarning"),
 ]

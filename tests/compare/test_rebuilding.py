@@ -38,6 +38,7 @@ STEPS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", STEPS)
 def test_every_instance_of_a_fault_with_no_entry_in_a_table_is_mended_at_all_sizes(name, exported, tmp_path):
     layers, x = nn.ModuleList(nn.Linear(8, 8) for _ in range(3)), torch.randn(2, 5, 8)

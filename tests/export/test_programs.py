@@ -9,6 +9,7 @@ pytestmark = [needs_tracer, pytest.mark.filterwarnings("ignore")]
 PROGRAMS = [*branches.PROGRAMS, *loops.PROGRAMS, *escapes.PROGRAMS, *python_features.PROGRAMS]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("program", PROGRAMS, ids=lambda each: each.name)
 def test_the_file_is_right_and_the_marked_lines_are_named(program):
     module, calls = program.build()

@@ -59,7 +59,9 @@ SOME_SIBLINGS = [
 NOT_ALL_NAMED = ("cutouts_have_stepped_edges", "vectors_depend_on_their_batch", "word_tags_are_all_unsure")
 
 
-@pytest.mark.parametrize("name", [*CASES, *UNSEEN, *SOME_SIBLINGS])
+@pytest.mark.parametrize(
+    "name", [*CASES, *(pytest.param(n, marks=pytest.mark.slow) for n in (*UNSEEN, *SOME_SIBLINGS))]
+)
 def test_verdict_stage_and_differences(compared, name):
     case, result = compared(name)
     assert scored(case, result) == (True, True, name not in NOT_ALL_NAMED), result

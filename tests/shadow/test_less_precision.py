@@ -59,6 +59,7 @@ def test_a_fault_within_the_noise_is_not_put_down_to_the_inputs(in_int8):
     assert (shadow.cause, shadow.culprit) == ("attribute", node)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("kept", "verdict"), [(0.5, "match"), (1.0, "mismatch")])
 def test_rounding_may_not_add_up_in_the_state(kept, verdict, tmp_path):
     """A sum in float16 stops growing where its steps are lost to rounding. A leaky one forgets its errors."""

@@ -22,6 +22,7 @@ def telling_pairs(folder, precision, first, count):
     raise AssertionError(f"only {len(telling)} pairs tell")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("precision", [pytest.param(p, marks=[INT4] * (p == "int4")) for p in PRECISIONS])
 def test_each_precision(precision, tmp_path):
     for each in telling_pairs(tmp_path, precision, 7 * PRECISIONS.index(precision), 2):
