@@ -117,8 +117,8 @@ class FileSource(ByteSource):
         super().__init__(status.st_size)
         self._stamp = file_stamp(status)
         self._pinned: IO[bytes] | None = None
-        if 0 <= (age := time.time() - status.st_mtime) < _CLOCK_TICK:
-            time.sleep(_CLOCK_TICK - age)  # or the file could be written again and keep its time
+        if 0 <= (age := time.time() - status.st_mtime) < (tick := _clock_tick(status)):
+            time.sleep(tick - age)  # or the file could be written again and keep its time
         with _lock:
             _file_sources.add(self)
 
@@ -192,6 +192,11 @@ def pin_readers_of(path: Path) -> None:
         for source in list(_file_sources):
             if source._pinned is None and source._stamp == stamp and source.is_at(source.path):
                 source._pin()
+
+
+def _clock_tick(status: os.stat_result) -> float:
+    """Some network drives stamp whole seconds, and FAT only even ones."""
+    return _CLOCK_TICK + next((step for step in (2, 1) if status.st_mtime_ns % (step * 10**9) == 0), 0)
 
 
 def file_stamp(file: str | os.PathLike[str] | int | os.stat_result) -> Stamp | None:

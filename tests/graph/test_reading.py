@@ -2,6 +2,7 @@ import io
 import os
 import pickle
 import sys
+import time
 import zipfile
 from pathlib import Path
 
@@ -242,6 +243,21 @@ def test_a_file_that_is_exported_again_says_so(size, tmp_path):
         with pytest.raises(oi.InspectorError, match="the file changed: reload"):
             use()
     assert os.listdir(tmp_path) == ["m.onnx"]
+
+
+@pytest.mark.parametrize("step", [1, 2])
+def test_a_second_export_is_noticed_on_a_drive_that_stamps_whole_seconds(step, tmp_path):
+    path = tmp_path / "m.onnx"
+
+    def export(seed):
+        onnx.save(parse("g () => (float[] w) {}", w=weights(64, 64, seed=seed)), path)
+        os.utime(path, (int(time.time()) // step * step,) * 2)
+
+    export(0)
+    model = oi.load(path)
+    export(1)
+    with pytest.raises(oi.InspectorError, match="the file changed: reload"):
+        model.to_proto()
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="counts descriptors in /proc")
