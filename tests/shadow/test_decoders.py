@@ -8,6 +8,7 @@ import transformers as hf
 from onnx import helper
 
 import inspector as oi
+from inspector._numerics.tolerance import FLOAT32
 from inspector._runtime.inputs import prepare_inputs
 from inspector._transformers.caches import cache_part, part_at
 from tests.shadow.cases._sequence import CACHE, greedy, prompts
@@ -29,6 +30,21 @@ def test_the_prompt_and_some_steps_are_compared_with_the_cache(kind, request):
     assert (result.verdict, result.cause, len(result.to_dict()["calls"])) == ("match", "none", 9)
     assert list(result.outputs().index) == list(result.model.outputs)
     assert oi.compare(negated(path, "present.0.key"), module, prompts(5), steps=0).verdict == "mismatch"
+
+
+def test_the_quick_test_of_a_new_entry_takes_a_channels_size_from_the_whole_cache(decoder):
+    module, path = decoder
+    step = shadowed({module: path}, greedy(module, prompts(12), 3))._calls.run_at(2)
+    name, tolerance = "present.1.value", step.program.options.tolerance
+    cache = step.expected(name)
+    whole, alone = (tolerance.allowed(each, FLOAT32, 0)[..., -1, :] for each in (cache, cache[..., -1:, :]))
+    batch, head, channel = place = np.unravel_index((whole / alone).argmax(), whole.shape)
+    assert 0.9 * whole[place] > alone[place]
+
+    for share, status in ((0.9, "match"), (1.1, "mismatch")):
+        ours = cache.copy()
+        ours[batch, head, -1, channel] += share * whole[place]
+        assert step.judged(name, ours).status == status
 
 
 def test_a_fault_after_the_prompt_needs_a_step_and_is_repaired(decoder):

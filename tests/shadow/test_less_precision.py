@@ -78,3 +78,15 @@ def test_rounding_may_not_add_up_in_the_state(kept, verdict, tmp_path):
 
     assert (shadow.verdict, shadow.cause) == (verdict, "none" if verdict == "match" else "state")
     assert ("narrow types" in shadow.summary) == (verdict == "mismatch")
+
+
+def test_calls_that_pass_the_quick_test_are_not_counted_as_judged_in_full(tmp_path):
+    module, path = torch.nn.ReLU(), tmp_path / "relu.onnx"
+    exact, rounded = torch.arange(64.0)[None], torch.linspace(0.1, 0.9, 64)[None]
+    torch.onnx.export(module, (exact,), path, dynamo=False)
+    editor = oi.Editor(path)
+    editor.to_float16(convert_io=True)
+    shadow = shadowed({module: editor.model}, lambda: [module(x) for x in [exact] * 20 + [rounded] * 10])
+
+    assert shadow.verdict == "match"
+    assert "Of the 10 calls that missed the quick test, 2 were judged in full" in shadow.summary

@@ -20,10 +20,11 @@ def match_text(judged: JudgedProgram) -> str:
     subject = f"The one call of {files} matches" if len(calls) == 1 else f"All {len(calls):,} calls of {files} match"
     narrow = error > FLOAT32.ceiling and not judged.tolerance.given and not arithmetic_text(judged)
     why = " The file has less precision than PyTorch, and that explains it." * narrow
-    if judged.ledger.sampled:
+    if sampled := len(judged.ledger.sampled):
+        doubtful = len(judged.ledger.doubtful)
         why += (
-            f" {len(calls) - judged.ledger.sampled:,} calls were judged in full: the first, the last and the worst."
-            " The others have no larger errors."
+            f" Of the {doubtful:,} calls that missed the quick test, {doubtful - sampled:,} were judged in full: the"
+            " first, the last and the worst. The others have no larger errors."
         )
     return f"{subject} PyTorch within {judged.tolerance}, with relative errors up to {error:.2g}.{why}"
 

@@ -85,13 +85,18 @@ class FileRun:
     def judged(self, name: str, ours: np.ndarray) -> OutputReport:
         path, conventions = self.pairs[name], self.binding.conventions
         theirs = self.binding.conformed(name, path, ours, self.loaded.outputs[path])
+        tolerance, new = self.program.options.tolerance, (ours, theirs)
         if conventions.has_cache and ours.shape == theirs.shape and ours.ndim > 2:
             # Most of a cache is copied from the past. Those entries would take time and dilute the error.
             differ = (ours != theirs).any((*range(ours.ndim - 2), ours.ndim - 1))
             if not differ.all():
-                ours, theirs = (np.compress(differ, array, LENGTH_AXIS) for array in (ours, theirs))
-        found = judge(name, ours, theirs, self.program.options.tolerance, FLOAT32)
-        return replace(found, status="match") if error_of(found) < self.noise else found
+                new = np.compress(differ, ours, LENGTH_AXIS), np.compress(differ, theirs, LENGTH_AXIS)
+        found = judge(name, *new, tolerance, FLOAT32)
+        is_noise = error_of(found) < self.noise
+        if found.failed and not is_noise and error_of(found) < FLOAT32.relative and new[0] is not ours:
+            # One entry says little of a channel's size, and the verdict takes that from all of them.
+            is_noise = not judge(name, ours, theirs, tolerance, FLOAT32).failed
+        return replace(found, status="match") if is_noise else found
 
     @property
     def judged_run(self) -> JudgedRun:

@@ -127,8 +127,8 @@ class ProgramLedger(Generic[Judged]):
             row if row.number > last else replace(row, status=self.verdict if row.number == last else "match")
             for row in rows
         )
-        # The calls that the quick test could not vouch for, and for which others spoke.
-        self.sampled = len({row.number for row in rows if row.status != "match"} - self._examined)
+        self.doubtful = {row.number for row in rows if row.status != "match"}  # by the quick test
+        self.sampled = self.doubtful - self._examined  # others spoke for these
 
     def _judged(self, file_run: FileRun) -> Judged:
         return self._judge(file_run, reference_for(file_run))
