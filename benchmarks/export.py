@@ -12,12 +12,15 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+import torch
+
 import inspector as oi
 from benchmarks import export_peers
 from benchmarks.fresh import cpu_seconds
 from tests.export.cases import marked_lines, names_in
 
 ONE_THREAD = oi.Runtime(threads=1)
+torch.set_num_threads(1)  # a second thread spins, and that counts as CPU time
 
 
 def judged(build, path):

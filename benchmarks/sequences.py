@@ -27,6 +27,7 @@ from tests.shadow.cases._sequence import export_genai, export_seq2seq, greedy, p
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
 ONE_THREAD = oi.Runtime(threads=1)
+torch.set_num_threads(1)  # a second thread spins, and that counts as CPU time
 DECODER_FILES = ("decoder_model.onnx", "decoder_with_past_model.onnx")
 TONE = np.sin(np.arange(32000) * np.linspace(0.05, 0.2, 32000)).astype(np.float32)
 

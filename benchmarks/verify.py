@@ -11,6 +11,8 @@ from functools import partial
 from importlib import import_module
 from pathlib import Path
 
+import torch
+
 import inspector as oi
 from benchmarks import dynamic_zoo, export_peers, zoo
 from benchmarks.fresh import cpu_seconds
@@ -18,6 +20,7 @@ from tests.export.cases import marked_lines, names_in
 from tests.verify.traced import PROGRAMS, is_right_on
 
 ONE_THREAD = oi.Runtime(threads=1)
+torch.set_num_threads(1)  # a second thread spins, and that counts as CPU time
 
 
 def traced(folder, names):
