@@ -36,6 +36,8 @@ class Arithmetic:
 
     def __str__(self) -> str:
         remedy = f" For float32, set {self.setting} in oi.Runtime." if self.setting else ""
+        if not remedy and self.name != "float32":
+            remedy = " That can hide a fault of a few percent, so also compare a build that computes in float32."
         return f"Here {self.runtime} computes in {self.name}, and the tolerance allows for that.{remedy}"
 
 

@@ -147,7 +147,7 @@ def test_without_an_exact_form_the_nearest_one_and_its_cost_are_given():
 def test_the_tolerance_follows_the_runtime_and_the_summary_says_so(name):
     result = compared(NET, rounding_to(name))
     assert result.verdict == "match" and f"computes in {name}" in result.summary
-    assert result.outputs().relative_error.max() > 1e-4
+    assert result.outputs().relative_error.max() > 1e-4 and "can hide a fault" in result.summary
     strict = result.with_tolerance(atol=1e-6)
     assert (strict.cause, strict.culprit) == ("runtime", None) and f"computes in {name}" in strict.summary
 
