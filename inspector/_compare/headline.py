@@ -46,11 +46,15 @@ def _matching(assessment: Assessment, tolerance: Tolerance, ledger: Ledger) -> s
         text += f" {sum(report.judged for report in compared):,} values were judged, and not {' or '.join(excused)}."
     narrow = [report for report in compared if evidence.noise.at(report.output).loss]
     if share := max((report.spread_error or 0 for report in narrow), default=0):
-        is_shown = all(assessment.rounding.fault_in(r.output) == 0 for r in narrow if r.output in evidence.expected)
+        rounding, names = assessment.rounding, [r.output for r in narrow if r.output in evidence.expected]
         text += f" Its error is {percent(share, 1)} of the output's spread."
-        text += f" Rounding to {evidence.noise.narrowest.name} " + (
-            "explains that." if is_shown else "may explain that, but could not be taken out to show it."
-        )
+        text += f" Rounding to {evidence.noise.narrowest.name} "
+        if not all(rounding.fault_in(name) == 0 for name in names):
+            text += "may explain that, but could not be taken out to show it."
+        elif any(map(rounding.estimates_weights, names)):
+            text += "causes as much. A smaller fault could hide in it, since the unrounded weights were not found."
+        else:
+            text += "explains that."
     faint = [
         r.output for r in compared if r not in narrow and not r.excused and (r.relative_error or 0) > _MOSTLY_NOISE
     ]

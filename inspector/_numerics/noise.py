@@ -7,6 +7,8 @@ from inspector._numerics.tolerance import THIN
 
 # An error may be so many times the largest draw, over all values and in one channel.
 _WHOLE, _CHANNEL = 2.5, 6
+# Rounding to the nearest step stays below this. Beyond it, a fault looks like a quantiser that rounds in another way.
+_SURELY = 1.5
 
 
 class ErrorNorms:
@@ -22,10 +24,10 @@ class ErrorNorms:
             self.channels = list(map(np.maximum, self.channels, earlier.channels))
 
     @np.errstate(all="ignore")
-    def is_within(self, noise: "ErrorNorms", values: np.ndarray, role: Role) -> bool:
+    def is_within(self, noise: "ErrorNorms", values: np.ndarray, role: Role, *, surely: bool = False) -> bool:
         if values.dtype.kind in "biu":
             return self.whole**2 <= _WHOLE * noise.whole**2
-        if not self.whole <= _WHOLE * noise.whole:
+        if not self.whole <= (_SURELY if surely else _WHOLE) * noise.whole:
             return False
         for axis, error, own in zip(channel_axes(values.ndim, role), self.channels, noise.channels):
             rows = np.nan_to_num(as_rows(values, axis, role), posinf=0, neginf=0)

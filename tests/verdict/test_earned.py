@@ -96,7 +96,7 @@ def test_a_quantised_lstm(tmp_path):
         return Lambda(lambda m, x: m.net(x * gain)[0], net=nn.LSTM(8, 16, bidirectional=True))
 
     path = in_dynamic_int8(file_of(network(1.5), (x := torch.randn(6, 2, 8),), tmp_path))
-    assert "explains that." in oi.compare(path, network(1.5), x).summary
+    assert "causes as much." in oi.compare(path, network(1.5), x).summary
     assert oi.compare(path, network(1.7), x).verdict == "mismatch"
 
 
@@ -263,3 +263,25 @@ def test_a_match_on_blank_outputs_says_that_it_shows_little(detect, tmp_path):
     path = file_of(module, (x,), tmp_path)
     assert [finding.rule for finding in oi.compare(path, module, x).findings] == ["blank_outputs"]
     assert not oi.compare(path, module, x * 10).findings
+
+
+@pytest.mark.parametrize(
+    ("times", "verdict", "words"),
+    [
+        (1, "match", "A smaller fault could hide"),
+        (2.1, "mismatch", "nothing shows that rounding is the reason"),
+        (3.5, "mismatch", "rounding is not the reason"),
+    ],
+)
+def test_outputs_alone_excuse_only_an_error_of_the_size_that_rounding_causes(times, verdict, words):
+    rng, step = np.random.default_rng(0), 0.1
+    weight, x = (rng.standard_normal(shape, np.float32) for shape in ((64, 64), (64, 64)))
+    codes = np.round(weight / step).astype(np.int8)
+    model = parse(
+        "g (float[64,64] x) => (float[64,64] y) { w = DequantizeLinear(codes, step) y = MatMul(x, w) }",
+        codes=codes,
+        step=np.float32(step),
+    )
+    ours = x @ (codes * np.float32(step))
+    result = oi.compare(model, ours + times * (x @ weight - ours), x)
+    assert result.verdict == verdict and words in result.summary

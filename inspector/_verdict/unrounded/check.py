@@ -76,6 +76,12 @@ class RoundingCheck:
                 )
         return self._faults[name]
 
+    def estimates_weights(self, name: str) -> bool:
+        """Whether quantised weights were not found in the reference, so that their rounding is only drawn at random."""
+        if self._swapped:
+            return self._swapped.estimates_weights(self._evidence.pairs[name])
+        return self._evidence.noise.own.quantized and self.twin is not None and self.twin.model.has_own_weights
+
     def own_error(self, name: str) -> float:
         """How far its rounding of values moves the output, over its spread. Infinite where that is unknown."""
         unrounded = self.twin.outputs[name] if self.twin else None
@@ -138,13 +144,18 @@ class RoundingCheck:
             return None
         if twin.reference_rounds and noise.own.relative < noise.at(name).relative:
             return None  # the file's own rounding says nothing of the reference's
+
+        def as_noise(errors: np.ndarray) -> float | None:
+            is_unclear = self.estimates_weights(name) and not self._is_noise(name, errors, theirs, surely=True)
+            return None if is_unclear else 0.0
+
         errors = self._errors_in(name, ours, theirs)
         if self._is_noise(name, errors, theirs) or (self.finds_padding() and self._is_noise(name, errors, theirs)):
-            return 0.0
+            return as_noise(errors)
         report = judged(twin.evidence, twin.evidence.written, Tolerance())[name]
         for allowed in MeasuredNoise(twin.evidence).allowances({name: report}):
-            if self._is_noise(name, self._errors_in(name, ours, theirs, allowed.get(name, 0.0)), theirs):
-                return 0.0
+            if self._is_noise(name, left := self._errors_in(name, ours, theirs, allowed.get(name, 0.0)), theirs):
+                return as_noise(left)
         if not is_float(theirs.dtype):
             return float(np.mean(errors > 0))
         role = replace(role_of(self._evidence, name), scores=None)
@@ -159,7 +170,7 @@ class RoundingCheck:
         right = (self._written[name] == theirs) | clamped_masks(ours, wide)
         return np.where(right | (errors <= Tolerance().allowed(wide, FLOAT32, noise)), 0, errors)
 
-    def _is_noise(self, name: str, errors: np.ndarray, theirs: np.ndarray) -> bool:
+    def _is_noise(self, name: str, errors: np.ndarray, theirs: np.ndarray, *, surely: bool = False) -> bool:
         """A healthy file needs a draw or two, and a plain fault three."""
         assert self.twin
         role, unrounded = role_of(self._evidence, name), self.twin.outputs[name]
@@ -172,7 +183,7 @@ class RoundingCheck:
             moved = absolute_errors(value.astype(np.float64), unrounded.astype(np.float64))
             if np.isfinite(moved).all():
                 noise = ErrorNorms(moved if is_float(theirs.dtype) else moved > 0, role, noise)
-                if error.is_within(noise, theirs, role):
+                if error.is_within(noise, theirs, role, surely=surely):
                     return True
                 if number >= _FEW_DRAWS and not error.whole < _HOPELESS * noise.whole:
                     break
