@@ -69,6 +69,7 @@ def session(path):
 
 
 def main(folder):
+    Path(folder).mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as scratch:
         build(path := Path(scratch) / "big.onnx")
         in_fresh_process(session, path)
